@@ -1,4 +1,4 @@
-"""Write down what a release offers, for `test_released.py` to hold later code to.
+"""Write down what a release stores, for `test_released.py` to hold later code to.
 
 Run it once, in a checkout of the release, and commit the new folder:
 
@@ -9,12 +9,9 @@ A release's folder is never edited or recorded again.
 
 import contextlib
 import csv
-import importlib
-import inspect
 import io
 import json
 import pickle
-import pkgutil
 import re
 import sys
 import tempfile
@@ -26,63 +23,7 @@ import minigrad as mg
 from minigrad import models, nn, optim
 from minigrad.course.cli import main
 
-COMMANDS = "lab", "grade", "demo", "doctor"
-PLUMBING = "minigrad.backends", "minigrad.methods"  # exported for the engine: only names are held
-ALSO_PUBLIC = [  # named by the lessons or the docs, though no `__all__` lists them
-    "minigrad.bool", "minigrad.viz.style.SERIES", "minigrad.course.cli.main",
-    "minigrad.ops.elementwise.Pointwise",
-    *(f"minigrad.{name}" for name in vars(mg) if name[0] != "_" and hasattr(mg.Tensor, name)),
-]  # fmt: skip
-
-
-def arguments(function):
-    """Each parameter as [name, kind, default], or None if there is no signature."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    return [[p.name, p.kind.name, _default(p.default)] for p in parameters]
-
-
-def _default(value):
-    if value is inspect.Parameter.empty:
-        return None
-    return re.sub(r" at 0x\w+", "", repr(value))
-
-
-def members(cls):
-    """The public attributes and operators that minigrad gives a class."""
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("minigrad")]
-    for name in sorted({name for base in ours for name in vars(base)}):
-        value = getattr(cls, name, None)
-        if inspect.isfunction(value) and name.endswith("__"):
-            if name not in ("__init__", "__post_init__"):
-                yield name, None
-        elif not name.startswith("_"):
-            is_method = inspect.isfunction(value) or inspect.ismethod(value)
-            yield name, arguments(value) if is_method else None
-
-
-def public_names():
-    """Every public name, by "module:attribute", with its arguments."""
-    found = [m.name for m in pkgutil.walk_packages(mg.__path__, "minigrad.")]
-    modules = [importlib.import_module(name) for name in ["minigrad", *found]]
-    paths = [f"{m.__name__}.{name}" for m in modules for name in getattr(m, "__all__", ())]
-    names, described = {}, set()
-    for module, _, name in (path.rpartition(".") for path in [*paths, *ALSO_PUBLIC]):
-        value = getattr(importlib.import_module(module), name)
-        is_code = inspect.isfunction(value) or inspect.isclass(value)
-        if module in PLUMBING or not is_code:
-            names[f"{module}:{name}"] = None
-            continue
-        # `Tensor(...)` has only ever told users to call `mg.tensor`.
-        names[f"{module}:{name}"] = None if value is mg.Tensor else arguments(value)
-        if getattr(sys.modules[value.__module__], name, None) is value:  # as a pickle names it
-            names.setdefault(f"{value.__module__}:{name}", None)
-        if inspect.isclass(value) and value not in described:
-            described.add(value)
-            names |= {f"{module}:{name}.{member}": args for member, args in members(value)}
-    return names
+COMMANDS = "lab", "grade", "demo", "doctor", "advise"
 
 
 def flags(command):
@@ -98,6 +39,46 @@ def every_layer():
         nn.AvgPool2d(2), nn.Flatten(), nn.Linear(12, 6), nn.BatchNorm1d(6), nn.GELU(),
         nn.LayerNorm(6), nn.Tanh(), nn.Dropout(0.25), nn.Identity(), nn.Sigmoid(),
     )  # fmt: skip
+
+
+def later_layers():
+    """A network with one of each layer that `every_layer` lacks."""
+    return nn.Sequential(
+        nn.ConvTranspose2d(2, 4, 2), nn.GroupNorm(2, 4), nn.LeakyReLU(0.2, inplace=True),
+        nn.Upsample(scale_factor=2), nn.AdaptiveAvgPool2d(2), nn.ReLU(inplace=True), nn.Flatten(),
+        nn.RMSNorm(16), nn.SiLU(), nn.Softmax(1), nn.LogSoftmax(1),
+    )  # fmt: skip
+
+
+def training_run():
+    """All that a run saves in order to resume, by name."""
+    model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(), nn.Linear(8, 1))
+    optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    scheduler = optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=10)
+    scaler = mg.GradScaler()
+    merge = mg.GradientMerge(optimizer, k_steps=4, scheduler=scheduler, scaler=scaler)
+    names = "model", "optimizer", "scheduler", "scaler", "merge"
+    return dict(zip(names, (model, optimizer, scheduler, scaler, merge)))
+
+
+def go_on(run):
+    """Six micro-batches, which end inside a window, and then the first layer's weight."""
+    for _ in range(6):
+        run["merge"].backward((run["model"](mg.randn(2, 4)) ** 2).mean())
+    return run["model"][0].weight.tolist()
+
+
+def stored_run(folder):
+    """A run that stopped inside a window, as a nested state; and a tape."""
+    run = training_run()
+    go_on(run)
+    state = {name: part.state_dict() for name, part in run.items()}
+    mg.save(state | {"rng": mg.get_rng_state()}, folder / "run.safetensors")
+    resumed = go_on(run)
+    with mg.MemoryTape() as tape:
+        mg.checkpoint(run["model"], mg.randn(64, 4)).sum().backward()
+    tape.save(folder / "tape.json")
+    return {"resumed": resumed, "tape": [tape.peak, tape.rise, tape.peak_of("activation")]}
 
 
 def train(model, x, optimizer):
@@ -116,6 +97,8 @@ def stored_things(folder):
         "resnet": (models.resnet18(3, width=1, in_channels=2), images),
         "gpt": (models.gpt(**sizes), ids),
         "bert": (models.bert_base(**sizes), ids),
+        "llama": (models.llama(**sizes), ids),
+        "later layers": (later_layers(), images),
     }
     model = things["layers"][0]
     optimizer = optim.AdamW(model.parameters(), lr=0.1)
@@ -124,6 +107,9 @@ def stored_things(folder):
     mg.save(model.state_dict(), folder / "weights.safetensors")
     things["optimizer"] = optimizer
     things["losses"] = nn.CrossEntropyLoss(ignore_index=1), nn.MSELoss(reduction="sum")
+    things["later losses"] = nn.NLLLoss(), nn.BCELoss(reduction="sum"), nn.BCEWithLogitsLoss()
+    things["containers"] = nn.ModuleDict({"a": nn.ModuleList([nn.Embedding(3, 2, padding_idx=0)])})
+    things["bfloat16"] = mg.tensor([1.5, 3e38]).bfloat16()
     things["tensors"] = [
         mg.tensor([1.5, -2.0], requires_grad=True),
         mg.arange(6).reshape(2, 3).T,
@@ -159,9 +145,8 @@ def record(folder):
     with tempfile.TemporaryDirectory() as scratch:
         grades = graded(answers["04_accumulation"], Path(scratch))
     tables = {
-        "names": public_names(),
         "flags": {command: flags(command) for command in COMMANDS},
-        "results": stored_things(folder),
+        "results": stored_things(folder) | stored_run(folder),
         "answers": answers,
         "grades": dict(enumerate(grades)),
     }

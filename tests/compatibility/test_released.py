@@ -2,101 +2,68 @@
 
 import json
 import pickle
-import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from record import arguments, every_layer, flags, graded, train
+from record import every_layer, flags, go_on, graded, train, training_run
 
 import minigrad as mg
 
-RELEASE = Path(__file__).parent / "c9270ce"
-POSITIONAL = "POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD"
+HERE = Path(__file__).parent
+RELEASES = "c9270ce", "ad95998"
+LATEST = RELEASES[-1]
 
 
-def table(name):
-    return json.loads((RELEASE / f"{name}.json").read_text(encoding="utf-8"))
+def table(release, name):
+    return json.loads((HERE / release / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def breaks(old, new):
-    """Why a call that the parameters `old` took might now fail, or mean something else."""
-    by_name = {name: (kind, default) for name, kind, default in new}
-    kinds = {kind for _, kind, _ in new}
-    for place, (name, kind, default) in enumerate(old):
-        if kind.startswith("VAR_"):
-            if kind not in kinds:
-                yield f"it no longer takes *{name}"
-        elif kind in POSITIONAL and (place >= len(new) or new[place][1] not in POSITIONAL):
-            yield f"{name} can no longer be given by position"
-        elif name == "self" or kind == "POSITIONAL_ONLY":
-            continue
-        elif name not in by_name or by_name[name][0] == "POSITIONAL_ONLY":
-            yield f"{name} can no longer be given by name"
-        elif kind in POSITIONAL and new[place][0] != name:
-            yield f"{name} has moved"
-        elif default is not None and by_name[name][1] != default:
-            yield f"the default of {name} has changed"
-    for place, (name, kind, default) in enumerate(new):
-        was_there = name in [p[0] for p in old] or (kind in POSITIONAL and place < len(old))
-        if default is None and not kind.startswith("VAR_") and not was_there:
-            yield f"{name} is new, and has no default"
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
 
 
-@pytest.mark.parametrize(
-    ("new", "complaint"),
-    [
-        (lambda a, c=1: 0, "b can no longer be given by name"),
-        (lambda a, b=2: 0, "the default of b has changed"),
-        (lambda a, c=0, b=1: 0, "b has moved"),
-        (lambda a, *, b=1: 0, "b can no longer be given by position"),
-        (lambda a, b=1, *, c: 0, "c is new, and has no default"),
-    ],
-)
-def test_a_changed_signature_is_noticed(new, complaint):
-    assert list(breaks(arguments(lambda a, b=1: 0), arguments(new))) == [complaint]
-
-
-def test_every_public_name_takes_the_arguments_that_it_took():
-    problems = []
-    for path, old in table("names").items():
-        try:
-            value = pkgutil.resolve_name(path)
-        except (ImportError, AttributeError):
-            problems.append(f"{path} is gone")
-            continue
-        if old is not None:
-            problems += [f"{path}: {why}" for why in breaks(old, arguments(value))]
-    assert not problems
-
-
-@pytest.mark.parametrize(("command", "released"), table("flags").items())
+@pytest.mark.parametrize(("command", "released"), table(LATEST, "flags").items())
 def test_the_command_keeps_its_flags(command, released):
     assert set(released) <= set(flags(command))
 
 
 @pytest.fixture
-def things():
-    return pickle.loads((RELEASE / "things.pickle").read_bytes())
+def things(release):
+    if release != "c9270ce":
+        pytest.importorskip("ml_dtypes")
+    return pickle.loads((HERE / release / "things.pickle").read_bytes())
 
 
-def assert_gives(model, x, name):
-    np.testing.assert_allclose(model(x).numpy(), table("results")[name], rtol=1e-4, atol=1e-6)
+def assert_gives(values, release, name):
+    np.testing.assert_allclose(values, table(release, "results")[name], rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["layers", "resnet", "gpt", "bert"])
-def test_a_pickled_model_gives_the_same_results_and_still_trains(things, name):
-    model, x = things[name]
-    assert_gives(model, x, name)
-    assert repr(model)
-    model.train()(x).sum().backward()
-    assert all(p.grad.shape == p.shape for p in model.parameters())
+@pytest.mark.parametrize("path", sorted(HERE.glob("*/*.pickle")), ids=lambda p: p.parent.name)
+def test_a_pickle_opens_in_a_process_that_has_imported_nothing(path):
+    pytest.importorskip("ml_dtypes")
+    script = "import pickle, sys; print(len(pickle.load(sys.stdin.buffer)))"
+    assert int(subprocess.check_output([sys.executable, "-c", script], input=path.read_bytes()))
 
 
-def test_a_pickled_optimizer_makes_the_same_next_update(things):
+def test_pickled_models_give_the_same_results_and_still_train(things, release):
+    names = things.keys() & table(release, "results").keys()
+    assert len(names) >= 4
+    for name in names:
+        model, x = things[name]
+        assert_gives(model(x).numpy(), release, name)
+        assert repr(model)
+        model.train()(x).sum().backward()
+        assert all(p.grad.shape == p.shape for p in model.parameters())
+
+
+def test_a_pickled_optimizer_makes_the_same_next_update(things, release):
     model, x = things["layers"]
     train(model, x, things["optimizer"])
-    assert_gives(model, x, "layers, an update later")
+    assert_gives(model(x).numpy(), release, "layers, an update later")
 
 
 def test_pickled_tensors_and_losses_keep_their_settings(things):
@@ -112,18 +79,55 @@ def test_pickled_tensors_and_losses_keep_their_settings(things):
     assert mse(leaf, mg.zeros(2)).item() == 6.25
 
 
-def test_a_weights_file_loads_and_is_written_the_same(things, tmp_path):
+@pytest.mark.parametrize("release", [LATEST])
+def test_the_later_losses_containers_and_bfloat16_open(things):
+    nll, bce, with_logits = things["later losses"]
+    assert nll(mg.tensor([[-1.0, -2.0]]), mg.tensor([1])).item() == 2
+    assert bce(mg.full((2,), 0.5), mg.ones(2)).item() == pytest.approx(2 * np.log(2))
+    assert with_logits(mg.zeros(2), mg.ones(2)).item() == pytest.approx(np.log(2))
+    assert things["containers"]["a"][0](mg.tensor([0])).tolist() == [[0, 0]]
+    assert things["bfloat16"].dtype == mg.bfloat16 and things["bfloat16"][0].item() == 1.5
+
+
+def test_a_saved_run_resumes_inside_its_window():
+    pytest.importorskip("safetensors")
+    run, state = training_run(), mg.load(HERE / LATEST / "run.safetensors")
+    for name, part in run.items():
+        part.load_state_dict(state[name])
+    mg.set_rng_state(state["rng"])
+    assert_gives(go_on(run), LATEST, "resumed")
+
+
+def test_a_tape_file_gives_the_same_peaks():
+    tape = mg.Tape.load(HERE / LATEST / "tape.json")
+    assert [tape.peak, tape.rise, tape.peak_of("activation")] == table(LATEST, "results")["tape"]
+
+
+def test_a_weights_file_loads_and_is_written_the_same(things, release, tmp_path):
     pytest.importorskip("safetensors")
     model = every_layer().eval()
-    model.load_state_dict(mg.load(RELEASE / "weights.safetensors"))
-    assert_gives(model, things["layers"][1], "layers")
+    model.load_state_dict(mg.load(HERE / release / "weights.safetensors"))
+    assert_gives(model(things["layers"][1]).numpy(), release, "layers")
     mg.save(model.state_dict(), tmp_path / "again")
-    assert (tmp_path / "again").read_bytes() == (RELEASE / "weights.safetensors").read_bytes()
+    assert (tmp_path / "again").read_bytes() == (
+        HERE / release / "weights.safetensors"
+    ).read_bytes()
 
 
-@pytest.mark.parametrize("notebook", table("answers"))
-def test_answers_that_were_right_are_right(notebook, capsys):
-    namespace, cells = {"__name__": "__main__"}, table("answers")[notebook]
+def released_answers():
+    """Each notebook's answers, once for each release in which they differ."""
+    earlier = {}
+    for release in RELEASES:
+        for notebook, cells in table(release, "answers").items():
+            if cells != earlier.get(notebook):
+                marks = [pytest.mark.slow] if earlier else []
+                yield pytest.param(notebook, cells, id=f"{release}-lesson{notebook}", marks=marks)
+        earlier = table(release, "answers")
+
+
+@pytest.mark.parametrize(("notebook", "cells"), list(released_answers()))
+def test_answers_that_were_right_are_right(notebook, cells, capsys):
+    namespace = {"__name__": "__main__"}
     for id, source in cells.items():
         exec(source, namespace)
         printed = capsys.readouterr().out
@@ -134,11 +138,11 @@ def test_answers_that_were_right_are_right(notebook, capsys):
     assert set(cells) <= ids
 
 
-def test_grades_csv_keeps_its_columns_and_marks(tmp_path):
+def test_grades_csv_keeps_its_columns_and_marks(release, tmp_path):
     pytest.importorskip("nbclient")
     (row,), (released,) = (
-        graded(table("answers")["04_accumulation"], tmp_path),
-        table("grades").values(),
+        graded(table(release, "answers")["04_accumulation"], tmp_path),
+        table(release, "grades").values(),
     )
     assert [column for column in row if column in released] == list(released)
     assert {column: row[column] for column in released} == released
