@@ -14,10 +14,10 @@ import pytest
 
 import minigrad as mg
 from minigrad import models, nn, optim
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 
 TESTS = Path(__file__).parent / "tests"
-ENGINE = "core", "ops", "memory", "remat", "nn", "optim", "models", "promises", "cuda"
+ENGINE = "core", "ops", "memory", "toolbox", "remat", "nn", "optim", "models", "promises", "cuda"
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 REQUIRE_EXTRAS = os.environ.get("MINIGRAD_REQUIRE_EXTRAS")
 ENGINE_TESTS = [TESTS / name for name in ENGINE]

@@ -1,4 +1,4 @@
-"""Count the engine's lines of code: no blank lines, comments or docstrings.
+"""Count the package's lines of code: no blank lines, comments or docstrings.
 
 python benchmarks/lines.py
 """
@@ -10,7 +10,6 @@ from collections import Counter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "minigrad"
-NOT_ENGINE = ("models", "viz", "course", "pytorch")
 
 
 def code_lines(path: Path) -> int:
@@ -26,17 +25,15 @@ def code_lines(path: Path) -> int:
 
 
 def count() -> Counter[str]:
-    """The lines of each part of the engine."""
+    """The lines of each folder, without those of the folders in it."""
     parts: Counter[str] = Counter()
     for path in PACKAGE.rglob("*.py"):
-        top = path.relative_to(PACKAGE).parts[0]
-        if top not in NOT_ENGINE:
-            part = "other files" if top == path.name else f"{top}/"
-            parts[part] += code_lines(path)
+        folder = path.parent.relative_to(PACKAGE.parent)
+        parts[f"{folder.as_posix()}/"] += code_lines(path)
     return parts
 
 
 if __name__ == "__main__":
     print("| Part | Lines of code |\n|---|--:|")
-    for part, lines in [*sorted(count().items()), ("the whole engine", count().total())]:
+    for part, lines in [*sorted(count().items()), ("the whole package", count().total())]:
         print(f"| {part} | {lines:,} |")

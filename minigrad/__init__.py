@@ -4,21 +4,34 @@ from typing import Any as _Any
 
 import numpy as _np
 
-from minigrad import amp, autograd, distributed, methods, models, nn, optim, utils
+from minigrad import amp, autograd, distributed, models, nn, optim, planners, utils
 from minigrad.amp import autocast
 from minigrad.backends import dtypes as _dtypes
 from minigrad.backends.devices import cuda, device, get_default_device, set_default_device
+from minigrad.backends.sizes import format_size
 from minigrad.core.op import Op
 from minigrad.core.scope import apply
+from minigrad.core.switches import enable_grad, inference_mode, is_grad_enabled, no_grad
 from minigrad.core.tensor import Tensor
 from minigrad.errors import DeviceError, GraphError, OutOfMemoryError, ShapeError
-from minigrad.memory.arena import Arena
-from minigrad.memory.batch import largest_batch
+from minigrad.errors import missing as _missing
 from minigrad.memory.limit import memory_allocated, memory_limit
 from minigrad.memory.recorder import MemoryTape
-from minigrad.memory.sizes import format_size
-from minigrad.memory.swap import swap
 from minigrad.memory.tape import Tape
+from minigrad.ops import methods as _methods
+from minigrad.ops.arithmetic import add, div, maximum, minimum, mul, neg, pow, sub
+from minigrad.ops.casts import clone
+from minigrad.ops.composed import (
+    bmm,
+    multinomial,
+    outer,
+    repeat_interleave,
+    rsqrt,
+    square,
+    t,
+    topk,
+    unbind,
+)
 from minigrad.ops.creation import (
     arange,
     empty,
@@ -38,20 +51,65 @@ from minigrad.ops.creation import (
     zeros,
     zeros_like,
 )
-from minigrad.ops.logic import allclose, equal, where
-from minigrad.ops.shapes import cat, stack
+from minigrad.ops.elementwise import abs, clamp, cos, exp, log, relu, sigmoid, sin, sqrt, tanh
+from minigrad.ops.indexing import chunk, gather, split
+from minigrad.ops.leaves import detach
+from minigrad.ops.linear import matmul
+from minigrad.ops.logic import (
+    allclose,
+    eq,
+    equal,
+    ge,
+    gt,
+    isfinite,
+    isnan,
+    le,
+    lt,
+    masked_fill,
+    ne,
+    tril,
+    triu,
+    where,
+)
+from minigrad.ops.random import get_rng_state, manual_seed, set_rng_state
+from minigrad.ops.reductions import (
+    all,
+    amax,
+    amin,
+    any,
+    argmax,
+    argmin,
+    max,
+    mean,
+    min,
+    norm,
+    std,
+    sum,
+    var,
+)
+from minigrad.ops.shapes import (
+    cat,
+    flatten,
+    numel,
+    permute,
+    reshape,
+    squeeze,
+    stack,
+    transpose,
+    unsqueeze,
+)
+from minigrad.ops.softmax import log_softmax, softmax
+from minigrad.ops.writes import fill_, zero_
 from minigrad.optim.merge import GradientMerge
 from minigrad.optim.scaler import GradScaler
-from minigrad.random import get_rng_state, manual_seed, set_rng_state
-from minigrad.remat import planners
+from minigrad.planners.plan import Plan
 from minigrad.remat.checkpoint import checkpoint, checkpoint_sequential
-from minigrad.remat.plan import Plan
 from minigrad.remat.sublinear import sublinear
-from minigrad.subset import missing as _missing
-from minigrad.switches import enable_grad, inference_mode, is_grad_enabled, no_grad
-from minigrad.weights import load, save
-
-from minigrad import old_paths  # isort: skip
+from minigrad.storage import pickles as _pickles
+from minigrad.storage.weights import load, save
+from minigrad.toolbox.arena import Arena
+from minigrad.toolbox.batch import largest_batch
+from minigrad.toolbox.swap import swap
 
 __version__ = "0.1.0"
 
@@ -60,16 +118,6 @@ float32 = float = _np.dtype("float32")
 float64 = double = _np.dtype("float64")
 int64 = long = _np.dtype("int64")
 int8, int16, int32, uint8, bool = map(_np.dtype, ("int8", "int16", "int32", "uint8", "bool"))
-
-# As in PyTorch, `mg.exp(x)` is `x.exp()`.
-_METHODS = (
-    "abs add all amax amin any argmax argmin bmm chunk clamp clone cos detach div eq exp flatten "
-    "gather ge gt isfinite isnan le log log_softmax lt masked_fill matmul max maximum mean min "
-    "minimum mul multinomial ne neg norm numel outer permute pow relu repeat_interleave reshape "
-    "rsqrt sigmoid sin softmax split sqrt square squeeze std sub sum t tanh topk transpose tril "
-    "triu unbind unsqueeze var fill_ zero_"
-)
-globals().update({name: getattr(Tensor, name) for name in _METHODS.split()})
 
 
 def __getattr__(name: str) -> _Any:

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.core.op import Axes, Op
+from minigrad.core.switches import Switch
 from minigrad.optim.scaler import GradScaler
-from minigrad.switches import Switch
 
 __all__ = ["GradScaler", "autocast"]
 

@@ -1,142 +1,74 @@
-"""PyTorch's way to extend the engine: a forward and a backward written on tensors."""
+"""PyTorch's `Function`, and `grad`: backward that returns gradients and sets no `.grad`."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from minigrad.backends import Array
-from minigrad.backends.dtypes import FLOATS
-from minigrad.core.backward import Seed
-from minigrad.core.graph import Node
-from minigrad.core.mode import mode
-from minigrad.core.replay import Segment
-from minigrad.core.run import run
+from minigrad.core.backward import backpropagate, first_gradient, fit
+from minigrad.core.graph import Node, ancestry
 from minigrad.core.tensor import Tensor
-from minigrad.errors import GraphError
-from minigrad.gradients import grad
-from minigrad.memory.ledger import allocation_of
-from minigrad.subset import missing
-from minigrad.switches import no_grad
+from minigrad.errors import PAGE, GraphError, missing
+from minigrad.ops.function import Function
 
 __all__ = ["Function", "grad"]
 __getattr__ = missing("autograd")
 
 
-class Function:
-    """Define static `forward(ctx, *args)` and `backward(ctx, *grads)`, and call `apply(*args)`.
+def grad(
+    outputs: Any,
+    inputs: Any,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs` for each of `inputs`. Each is a tensor or a sequence of them.
 
-    Both run under `no_grad`. `backward` returns a gradient, or None, for each argument; it may
-    build a graph under `enable_grad` and call `.backward()` on it. A Function is Python that we
-    cannot replay, so it raises inside `checkpoint` and `sublinear`; an `mg.Op` works there.
-
-    >>> class Square(mg.autograd.Function):
-    ...     @staticmethod
-    ...     def forward(ctx, x):
-    ...         ctx.save_for_backward(x)
-    ...         return x * x
-    ...     @staticmethod
-    ...     def backward(ctx, grad):
-    ...         (x,) = ctx.saved_tensors
-    ...         return 2 * x * grad
     >>> x = mg.tensor(3.0, requires_grad=True)
-    >>> Square.apply(x).backward()
-    >>> x.grad
-    tensor(6.)
+    >>> mg.autograd.grad(x * x, x), x.grad
+    ((tensor(6.),), None)
     """
+    if create_graph:
+        raise GraphError(f"minigrad has no derivatives of derivatives. {PAGE}")
+    outputs, inputs = _listed(outputs), _listed(inputs)
+    seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    if len(seeds) != len(outputs) or not all(x.requires_grad for x in inputs):
+        raise GraphError(
+            "Give inputs that require a gradient, and one grad_output for each output."
+        )
+    roots = [first_gradient(y, seed) for y, seed in zip(outputs, seeds)]
 
-    forward: Any
-    backward: Any
+    # Backward gets a graph with only the paths that lead to an input. Where such a path ends, a
+    # new leaf collects the gradient. An input on the way to another is caught in passing.
+    wanted = {x._node for x in inputs}
+    stand_ins: dict[Any, Node] = {}
+    parents = {}
+    for node in reversed(ancestry(node for node, _ in roots)):
+        if node.op and node.saved is None and node not in wanted:
+            stand_ins[node] = node  # it was freed, which backward will say
+        elif any(parent in stand_ins for parent in node.parents):
+            stand_ins[node], parents[node] = node, node.parents
+        elif node in wanted:
+            stand_ins[node] = Node(node, node.device)
+    if not allow_unused and not wanted <= stand_ins.keys():
+        raise GraphError("An input was not used for the outputs. For None, pass allow_unused=True.")
+    caught = {}
 
-    @classmethod
-    def apply(cls, *args: Any) -> Any:
-        """Run `forward`, and put `backward` in the graph."""
-        if isinstance(mode.scope, Segment):
-            raise GraphError(
-                f"{cls.__name__} is a Function, which cannot be replayed. Call it outside "
-                "`checkpoint` and `sublinear`, or write it as an `mg.Op`."
-            )
-        parents = [x._node if isinstance(x, Tensor) and mode.grad_enabled else None for x in args]
-        ctx = Context(tuple(parent is not None for parent in parents))
-        with no_grad():
-            result = cls.forward(ctx, *args)
-        if not any(parents):
-            return result
-        results = result if isinstance(result, tuple) else (result,)
-        call = _Call(cls, ctx, parents, results)
-        outputs = [
-            Tensor(y._array, y.device, _Output(call, i, y)) if i in call.likes else y
-            for i, y in enumerate(results)
-        ]
-        return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+    def watch(node: Node, gradient: Array) -> None:
+        if node in wanted:
+            caught[node] = Tensor(fit(gradient, node, node), node.device)
 
-
-class Context:
-    """Carries things from a Function's forward to its backward. Set any attribute on it."""
-
-    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
-        self.needs_input_grad = needs_input_grad
-        self.saved_tensors: tuple[Tensor, ...] = ()
-
-    def save_for_backward(self, *tensors: Tensor) -> None:
-        """Keep tensors as `saved_tensors`. Backward raises if one was changed in place."""
-        self.saved_tensors = tensors
-
-
-_SIGNAL = np.empty(0)  # what an _Output sends to its _Call, so that backward visits it
-
-
-def _zeros(like: Any, device: Any) -> Array:
-    return run(Seed(like.shape, like.dtype).forward, [0], device, "backward")[0]
+    roots = [(stand_ins[node], seed) for node, seed in roots if node in stand_ins]
+    try:
+        for node in parents:
+            node.parents = [stand_ins.get(parent) for parent in node.parents]
+        backpropagate(roots, bool(retain_graph), watch)
+    finally:
+        for node, before in parents.items():
+            node.parents = before if node.saved is not None else ()
+    ends = {node: leaf.grad for node, leaf in stand_ins.items()} | caught
+    return tuple(ends.get(x._node) for x in inputs)
 
 
-class _Call(Node):
-    """Runs a Function's backward, once each of its outputs has handed in its gradient."""
-
-    def __init__(
-        self, function: type[Function], ctx: Context, parents: list[Any], results: Sequence[Any]
-    ) -> None:
-        tensors, ctx.saved_tensors = ctx.saved_tensors, ()
-        op = SimpleNamespace(name=function.__name__)
-        saved = mode.scope.record([None if x is None else x._array for x in tensors], op.name)
-        super().__init__(_SIGNAL, next(filter(None, parents)).device, op, parents, saved)
-        self.function, self.ctx, self.count = function, ctx, len(results)
-        self.wrappers = [None if x is None else (x.device, x._node) for x in tensors]
-        self.received: dict[int, Tensor] = {}
-        self.likes = {  # the shape, dtype and device of each output that can have a gradient
-            i: Node(y._array, y.device)
-            for i, y in enumerate(results)
-            if isinstance(y, Tensor) and y.dtype.kind in FLOATS
-        }
-
-    def derive(self, grad: Array, saved: Sequence[Array], spare: Array) -> list[Array]:
-        received, self.received = self.received, {}
-        for i, like in self.likes.items():
-            if i not in received:  # nobody used this output
-                received[i] = Tensor(_zeros(like, like.device), like.device)
-        self.ctx.saved_tensors = tuple(w and Tensor(a, *w) for a, w in zip(saved, self.wrappers))
-        try:
-            grads = self.function.backward(self.ctx, *map(received.get, range(self.count)))
-        finally:
-            self.ctx.saved_tensors = ()
-        grads = grads if isinstance(grads, tuple | list) else [grads]
-        if not all(g is None or isinstance(g, Tensor) for g in grads):
-            raise TypeError(f"The backward of {self} must return tensors, or None for no gradient.")
-        for g in grads:
-            if g is not None:
-                allocation_of(g._array).shared = True  # the Function may have kept it
-        return [None if g is None else g._array for g in grads]
-
-
-class _Output(Node):
-    def __init__(self, call: _Call, place: int, y: Tensor) -> None:
-        super().__init__(y._array, y.device, call.op, [call], ())
-        self.place = place
-
-    def derive(self, grad: Array, saved: Sequence[Array], spare: Array) -> list[Array]:
-        call: Any = self.parents[0]
-        call.received[self.place] = Tensor(grad, self.device)
-        return [_zeros(_SIGNAL, call.device)]
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.backends.sizes import parse_size
 from minigrad.core.tensor import Tensor
 from minigrad.errors import how_to_install
-from minigrad.memory.sizes import parse_size
 from minigrad.ops.creation import zeros_like
 from minigrad.ops.host import upload
 from minigrad.optim.merge import GradientMerge

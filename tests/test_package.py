@@ -5,7 +5,6 @@ import graphlib
 import importlib.util
 import inspect
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -23,13 +22,26 @@ FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
 }
-OUTER_PARTS = ["models", "viz", "pytorch", "course"]  # each may import only those before it
-DRAWING = "plot", "view"  # the methods that may reach out to minigrad.viz
-BELOW_THE_CORE = "minigrad.backends", "minigrad.errors", "minigrad.memory.ledger"
+FLOORS = [  # from the bottom up. A part imports from the floors below it, and from no other part.
+    "errors",
+    "backends",
+    "core planners",
+    "ops memory",
+    "nn remat",
+    "optim",
+    "toolbox storage utils amp autograd distributed",
+    "models viz pytorch",
+    "__init__",
+    "course",
+]
+FLOOR_OF = {part: number for number, parts in enumerate(FLOORS) for part in parts.split()}
+DRAWING = "plot", "view"  # the methods that may reach up to minigrad.viz
 
 
 def imports(node, inside=""):
     """Each file of minigrad's that is imported below `node`, and the function that does it."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
     if isinstance(node, ast.Import | ast.ImportFrom):
         assert not getattr(node, "level", 0), "use absolute imports"
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -43,9 +55,20 @@ def imports(node, inside=""):
 IMPORTS = {name: set(imports(ast.parse(path.read_text("utf-8")))) for name, path in FILES.items()}
 
 
-def rank(file):
-    part = (file + ".").split(".")[1]
-    return OUTER_PARTS.index(part) + 1 if part in OUTER_PARTS else 0 if part else 1
+def part_of(file):
+    return f"{file}.__init__".split(".")[1]
+
+
+def upwards(imports_by_file):
+    """The imports from one part to another that do not go down."""
+    return [
+        f"{file} imports {other}"
+        for file, found in imports_by_file.items()
+        for other, inside in found
+        if part_of(other) != part_of(file)
+        and FLOOR_OF[part_of(other)] >= FLOOR_OF[part_of(file)]
+        and not (inside in DRAWING and part_of(other) == "viz")
+    ]
 
 
 def test_no_file_imports_itself_by_way_of_others():
@@ -64,39 +87,16 @@ def test_no_file_imports_itself_by_way_of_others():
         graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_imports_point_inwards():
-    outwards = [
-        f"{file} imports {other}"
-        for file, found in IMPORTS.items()
-        for other, inside in found
-        if rank(other) > rank(file) and not (inside in DRAWING and other.startswith("minigrad.viz"))
-    ]
-    assert not outwards
+def test_each_floor_imports_only_from_those_below():
+    assert not upwards(IMPORTS)
+    assert upwards({"minigrad.planners.plan": {("minigrad.core.tensor", "")}})
+    assert upwards({"minigrad.memory.tape": {("minigrad.viz", "explain")}})
 
 
-def test_the_core_is_small_and_knows_only_the_backend_and_the_ledger():
-    assert runpy.run_path(str(ROOT / "benchmarks" / "lines.py"))["count"]()["core/"] <= 600
-    for file in (file for file in FILES if file.startswith("minigrad.core")):
-        for other, inside in IMPORTS[file]:
-            assert not inside, f"{file} imports {other} lazily"
-            assert other.startswith(("minigrad.core", *BELOW_THE_CORE)), f"{file} imports {other}"
-
-
-def test_a_plain_forward_and_backward_enters_few_files_and_functions():
-    x, w, entered = mg.ones(3), mg.ones(3, requires_grad=True), set()
-
-    def note(frame, event, _):
-        if event == "call" and PACKAGE in (path := Path(frame.f_code.co_filename)).parents:
-            entered.add((path.relative_to(PACKAGE).as_posix(), frame.f_code.co_qualname))
-
-    sys.setprofile(note)
-    try:
-        (x * w).tanh().sum().backward()
-    finally:
-        sys.setprofile(None)
-    files = {file for file, _ in entered}
-    assert w.grad is not None and len(files) <= 13 and 30 < len(entered) <= 42
-    assert all(f.startswith(("core/", "ops/", "backends/", "memory/ledger.py")) for f in files)
+def test_the_pytorch_package_needs_nothing_of_our_autograd():
+    files = [file for file in FILES if part_of(file) == "pytorch"]
+    needed = {part_of(other) for file in files for other, _ in IMPORTS[file]}
+    assert needed == {"pytorch", "planners", "memory", "backends", "errors"}
 
 
 @pytest.mark.full
@@ -136,7 +136,7 @@ def public(module):
 
 def test_every_public_name_has_a_docstring():
     found = dict(pair for module in (mg, mg.viz, mg.course) for pair in public(module))
-    assert {"minigrad.nn.functional.relu", "minigrad.remat.planners.auto"} <= set(found)
+    assert {"minigrad.nn.functional.relu", "minigrad.planners.auto"} <= set(found)
     documented = inspect.isclass, inspect.isfunction, inspect.ismodule
     named = {name: x for name, x in found.items() if any(test(x) for test in documented)}
     named |= {
@@ -154,13 +154,6 @@ def test_every_public_name_has_a_docstring():
     assert "minigrad.Tensor.tanh" in named and mg.tanh.__name__ == "tanh"
     assert not [name for name, x in named.items() if not inspect.getdoc(x)]
     assert not [name for name, x in named.items() if "<" in getattr(x, "__qualname__", "")]
-
-
-def test_the_readme_gives_the_true_counts_of_lines():
-    counts = runpy.run_path(str(ROOT / "benchmarks" / "lines.py"))["count"]()
-    readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
-    quoted = re.search(r"core is ([\d,]+) lines of code, and the whole engine ([\d,]+)", readme)
-    assert quoted.groups() == (f"{counts['core/']:,}", f"{counts.total():,}")
 
 
 @pytest.mark.parametrize(

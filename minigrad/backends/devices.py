@@ -6,10 +6,10 @@ import os
 from functools import cache
 
 from minigrad.backends import Backend, CuPyBackend, MetaBackend
+from minigrad.backends.ledger import Ledger
 from minigrad.backends.meta_cupy import CuPyMetaBackend
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.errors import DeviceError
-from minigrad.memory.ledger import Ledger
 
 BACKENDS: dict[str, type[Backend]] = {"cpu": Backend, "cuda": CuPyBackend, "meta": MetaBackend}
 

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
 from minigrad.core.graph import Node, ancestry, check_unchanged
-from minigrad.core.mode import mode
 from minigrad.core.op import Op
 from minigrad.core.run import run
 from minigrad.core.scope import PLAIN, unpack
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError, ShapeError
-from minigrad.memory.ledger import allocation_of
 
 Pending = dict[Node, Array]  # for each node still to be visited, the sum of its gradients so far
 Queue = list[tuple[int, Node]]  # those nodes as a heap, youngest first

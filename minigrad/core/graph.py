@@ -12,10 +12,10 @@ from typing import Any
 
 from minigrad.backends import Array
 from minigrad.backends.devices import Device
-from minigrad.core.mode import mode
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
 from minigrad.core.run import run
 from minigrad.errors import GraphError
-from minigrad.memory.ledger import allocation_of
 
 clock = itertools.count(1)  # ticks for each node that is made, and for each write in place
 

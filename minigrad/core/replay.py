@@ -14,14 +14,14 @@ from typing import Any
 
 from minigrad.backends import Array
 from minigrad.backends.devices import Device
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
 from minigrad.core.backward import Fit
 from minigrad.core.graph import check_unchanged, clock
-from minigrad.core.mode import mode
 from minigrad.core.op import Op
 from minigrad.core.run import run
 from minigrad.core.scope import PLAIN, Scope
 from minigrad.core.tensor import Tensor
-from minigrad.memory.ledger import allocation_of
 
 Source = tuple[Any, int]  # a Given or a Recipe, and which of its results is meant
 MISSING = object()

@@ -9,8 +9,8 @@ import numpy as np
 
 from minigrad.backends import Array
 from minigrad.backends.devices import Device
-from minigrad.core.mode import mode
-from minigrad.memory.ledger import allocation_of
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
 
 KIND_MADE_IN = {"backward": "backward", "step": "scratch"}  # and in other phases, "activation"
 

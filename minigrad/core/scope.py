@@ -8,13 +8,13 @@ import numpy as np
 from minigrad.backends import Array
 from minigrad.backends.devices import Device
 from minigrad.backends.dtypes import FLOATS
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
 from minigrad.core.graph import Node, clock
-from minigrad.core.mode import mode
 from minigrad.core.op import Op
 from minigrad.core.run import run
 from minigrad.core.tensor import Tensor
 from minigrad.errors import DeviceError, GraphError
-from minigrad.memory.ledger import allocation_of
 
 
 def apply(op: Op, *inputs: Any) -> Tensor:

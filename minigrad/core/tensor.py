@@ -1,6 +1,6 @@
 """A Tensor is an array and, if it needs a gradient, a node."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,8 +8,12 @@ from minigrad.backends import Array, Shape
 from minigrad.backends.devices import Device
 from minigrad.backends.dtypes import FLOATS
 from minigrad.core.graph import Node
-from minigrad.core.methods import Methods
 from minigrad.errors import GraphError, ShapeError
+
+if TYPE_CHECKING:  # Each method stands beside its op. Editors read their table as a base class.
+    from minigrad.ops.methods import Methods
+else:
+    Methods = object
 
 
 class Tensor(Methods):

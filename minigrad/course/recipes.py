@@ -11,9 +11,9 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.memory.sizes import parse_size
+from minigrad.backends.sizes import parse_size
 from minigrad.nn import functional as F
-from minigrad.remat.plan import Strategy, check_strategy
+from minigrad.planners.plan import Strategy, check_strategy
 
 __all__ = ["LAUNCH", "Job", "Recipe", "Score", "Trial"]
 

@@ -1,5 +1,1 @@
-"""The byte ledger, and the two things that watch it: the memory tape and the memory limit."""
-
-from minigrad.errors import OutOfMemoryError
-
-__all__ = ["OutOfMemoryError"]
+"""The two things that watch the ledger: the memory tape, with its file, and the memory limit."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from minigrad.memory.sizes import format_size
+from minigrad.backends.sizes import format_size
 
 HOLDERS = {
     "parameter": "held by a model",
@@ -34,7 +34,7 @@ def reason(life: Any) -> str:
         return f"from {life.op}, kept as a checkpoint"
     made = f"{'recomputed by' if life.recomputed else 'from'} {life.op}"
     if life.holder:
-        return f"{made}, saved for the derivative of {life.holder}"
+        return f"{made}, stored for the derivative of {life.holder}"
     return f"{made}, held by a variable or by the running op"
 
 

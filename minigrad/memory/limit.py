@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from types import TracebackType
 
 from minigrad.backends import devices
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
+from minigrad.backends.sizes import parse_size
 from minigrad.errors import OutOfMemoryError
-from minigrad.memory.sizes import parse_size
 
 
 def memory_allocated(device: str | devices.Device | None = None) -> int:

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad.backends.ledger import KINDS
+from minigrad.backends.sizes import format_size
 from minigrad.memory import tape_file
 from minigrad.memory.explain import Explanation, explain
-from minigrad.memory.sizes import format_size
-
-KINDS = ("parameter", "optimizer", "input", "gradient", "activation", "backward", "scratch")
 
 
 class Kernel(NamedTuple):

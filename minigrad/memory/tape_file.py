@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from minigrad.files import write_whole
+from minigrad.memory.files import write_whole
 
 FORMAT, VERSION = "minigrad-tape", 1
 

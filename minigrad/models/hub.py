@@ -17,7 +17,7 @@ from minigrad.models.decoder import gpt
 from minigrad.models.llama_decoder import Llama, llama
 from minigrad.models.resnet import resnet18, resnet50
 from minigrad.models.transformer import choose_attention
-from minigrad.weights import load, require, shards_of
+from minigrad.storage.weights import load, require, shards_of
 
 RESNETS = {"resnet18": resnet18, "resnet50": resnet50}
 GPT2_SETTINGS = {  # those that `gpt` does not let us change

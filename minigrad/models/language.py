@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from minigrad import nn
+from minigrad.core.switches import no_grad
 from minigrad.core.tensor import Tensor
 from minigrad.models.transformer import check_ids
 from minigrad.nn import functional as F
 from minigrad.ops.creation import rand
 from minigrad.ops.shapes import cat
-from minigrad.switches import no_grad
 
 
 class LanguageModel(nn.Module):

@@ -1,18 +1,8 @@
 """Modules, layers and losses, with PyTorch's names."""
 
+from minigrad.errors import missing
 from minigrad.nn import functional, init, utils
 from minigrad.nn.containers import ModuleDict, ModuleList, Sequential
-from minigrad.nn.layers import (
-    BatchNorm1d,
-    BatchNorm2d,
-    Conv2d,
-    ConvTranspose2d,
-    Embedding,
-    GroupNorm,
-    LayerNorm,
-    Linear,
-    RMSNorm,
-)
 from minigrad.nn.module import Module, Parameter
 from minigrad.nn.stateless import (
     GELU,
@@ -36,7 +26,17 @@ from minigrad.nn.stateless import (
     Tanh,
     Upsample,
 )
-from minigrad.subset import missing
+from minigrad.nn.trainable import (
+    BatchNorm1d,
+    BatchNorm2d,
+    Conv2d,
+    ConvTranspose2d,
+    Embedding,
+    GroupNorm,
+    LayerNorm,
+    Linear,
+    RMSNorm,
+)
 
 __all__ = [
     "AdaptiveAvgPool2d", "AvgPool2d", "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d",

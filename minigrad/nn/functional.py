@@ -1,5 +1,6 @@
 """The layers and losses as functions, with PyTorch's names. Each is defined in `ops/`."""
 
+from minigrad.errors import missing
 from minigrad.ops.attention import scaled_dot_product_attention
 from minigrad.ops.dropout import dropout
 from minigrad.ops.elementwise import gelu, leaky_relu, relu, sigmoid, silu, softplus, tanh
@@ -17,7 +18,6 @@ from minigrad.ops.losses import (
 from minigrad.ops.norms import batch_norm, group_norm, layer_norm, rms_norm
 from minigrad.ops.softmax import log_softmax, softmax
 from minigrad.ops.windows import avg_pool2d, conv2d, conv_transpose2d, max_pool2d
-from minigrad.subset import missing
 
 __all__ = [
     "avg_pool2d", "batch_norm", "conv2d", "cross_entropy", "dropout", "embedding", "gelu",

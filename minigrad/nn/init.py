@@ -2,14 +2,12 @@
 
 import math
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from minigrad.core.tensor import Tensor
-from minigrad.errors import ShapeError
-from minigrad.ops.creation import draw
-from minigrad.subset import missing
+from minigrad.errors import ShapeError, missing
+from minigrad.ops.writes import fill_randomly, normal_, uniform_
 
 __all__ = [
     "calculate_gain", "constant_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
@@ -18,20 +16,6 @@ __all__ = [
 __getattr__ = missing("nn.init")
 
 GAINS = {"linear": 1, "conv2d": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
-
-
-def _fill(tensor: Tensor, sample: Any) -> Tensor:
-    return constant_(tensor, draw(sample, tensor.shape, tensor.dtype, device=tensor.device))
-
-
-def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
-    """Uniform random numbers from `a` to `b`."""
-    return _fill(tensor, lambda rng, n: rng.uniform(a, b, n))
-
-
-def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
-    """Normal random numbers."""
-    return _fill(tensor, lambda rng, n: rng.normal(mean, std, n))
 
 
 def trunc_normal_(
@@ -49,7 +33,7 @@ def trunc_normal_(
             again = again[(values[again] < a) | (values[again] > b)]
         return values
 
-    return _fill(tensor, sample)
+    return fill_randomly(tensor, sample)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

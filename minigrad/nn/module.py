@@ -9,12 +9,11 @@ import numpy as np
 
 from minigrad.backends import dtypes
 from minigrad.backends.dtypes import FLOATS
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
+from minigrad.core.journal import note_rebinding, note_tensor
+from minigrad.core.switches import no_grad
 from minigrad.core.tensor import Tensor
-from minigrad.errors import ShapeError
-from minigrad.journal import note_rebinding, note_tensor
-from minigrad.subset import name_as_missing
-from minigrad.switches import no_grad
+from minigrad.errors import ShapeError, name_as_missing
 
 
 class Parameter(Tensor):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.core.tensor import Tensor
 from minigrad.ops.creation import zeros
 from minigrad.ops.shapes import stack

@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad.backends import Shape
 from minigrad.backends.dtypes import FLOATS, is_half, is_real
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.core.op import Op
 from minigrad.core.tensor import Tensor
 from minigrad.errors import ShapeError

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd import Context, Function
 from minigrad.backends import Array, Backend, devices, dtypes
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.core.op import Op
 from minigrad.core.scope import apply
 from minigrad.core.tensor import Tensor
+from minigrad.ops.function import Context, Function
 from minigrad.ops.host import upload
 
 

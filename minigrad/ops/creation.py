@@ -8,14 +8,14 @@ import numpy as np
 
 from minigrad.backends import Array, Backend, Shape, devices
 from minigrad.backends.dtypes import FLOATS, is_real
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.core.op import Op
 from minigrad.core.scope import apply
 from minigrad.core.tensor import Tensor
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_shape, common_dtype
 from minigrad.ops.host import Upload, upload
-from minigrad.random import next_seed
+from minigrad.ops.random import next_seed
 
 DRAWS = 4096  # random numbers at a time
 

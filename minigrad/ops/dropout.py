@@ -10,7 +10,7 @@ from minigrad.core.op import Op
 from minigrad.core.scope import apply
 from minigrad.core.tensor import Tensor
 from minigrad.ops.arguments import floating
-from minigrad.random import next_seed
+from minigrad.ops.random import next_seed
 
 
 @dataclass

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from minigrad.backends.ledger import allocation_of
+from minigrad.core.journal import note_rebinding, note_tensor
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError, ShapeError
-from minigrad.journal import note_rebinding, note_tensor
-from minigrad.memory.ledger import allocation_of
 
 
 def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigrad.backends import Array, Backend, Shape
 from minigrad.backends.dtypes import is_half
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.core.op import Op
 from minigrad.core.scope import apply
 from minigrad.core.tensor import Tensor

@@ -6,15 +6,16 @@ from typing import Any
 
 from minigrad.backends import Array, Backend
 from minigrad.backends.dtypes import is_half
-from minigrad.core.mode import mode
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
+from minigrad.core.journal import open_journals
 from minigrad.core.op import Op
 from minigrad.core.replay import preserve
 from minigrad.core.scope import unpack
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError, ShapeError
-from minigrad.journal import open_journals
-from minigrad.memory.ledger import allocation_of
 from minigrad.ops.arguments import RANK, broadcast, common_dtype, operand
+from minigrad.ops.creation import draw
 from minigrad.ops.indexing import Index, locate
 
 
@@ -127,3 +128,19 @@ def fill_(x: Tensor, src: Any) -> Tensor:
 def zero_(x: Tensor) -> Tensor:
     """Overwrite every item with 0."""
     return copy_(x, 0)
+
+
+def fill_randomly(x: Tensor, sample: Callable[..., Any]) -> Tensor:
+    """Overwrite x with `sample(rng, count)`, outside the graph."""
+    x.data.copy_(draw(sample, x.shape, x.dtype, device=x.device))
+    return x
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    """Uniform random numbers from `a` to `b`."""
+    return fill_randomly(tensor, lambda rng, n: rng.uniform(a, b, n))
+
+
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Normal random numbers."""
+    return fill_randomly(tensor, lambda rng, n: rng.normal(mean, std, n))

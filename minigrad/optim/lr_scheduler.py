@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from minigrad.errors import missing
 from minigrad.optim.optimizer import Optimizer
 from minigrad.optim.state import Resumable
-from minigrad.subset import missing
 
 __all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "StepLR"]
 __getattr__ = missing("optim.lr_scheduler")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.mode import mode
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError
-from minigrad.memory.ledger import allocation_of
 from minigrad.nn.utils import clip_grad_norm_
 from minigrad.optim.optimizer import Optimizer
 from minigrad.optim.scaler import GradScaler

@@ -7,11 +7,11 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from minigrad.core.mode import mode
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
+from minigrad.backends.probe import probe
 from minigrad.core.op import Op
 from minigrad.core.tensor import Tensor
-from minigrad.memory.ledger import allocation_of
-from minigrad.memory.probe import probe
 from minigrad.nn.module import clear_gradients
 from minigrad.ops.creation import zeros_like
 from minigrad.ops.writes import write

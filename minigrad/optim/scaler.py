@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError
 from minigrad.ops.shapes import stack

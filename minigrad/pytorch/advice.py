@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from minigrad.memory.sizes import format_size, parse_size
+from minigrad.backends.sizes import format_size, parse_size
 from minigrad.memory.tape import Tape
 from minigrad.pytorch.trials import Job, OptimizerMaker, floor_of
 from minigrad.pytorch.wording import CURES, loop_for, parts_of_peak

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from minigrad.errors import GraphError
+from minigrad.planners.plan import Plan
 from minigrad.pytorch import private, refusals, tape
 from minigrad.pytorch.calls import Given, Source, Storage, View, copy_of
 from minigrad.pytorch.recording import Recording, kept_by
 from minigrad.pytorch.rehearsal import Rehearsal
-from minigrad.remat.plan import Plan
 
 
 class Execution:

@@ -10,15 +10,15 @@ from typing import Any
 
 import torch
 
-from minigrad.memory.sizes import parse_size
+from minigrad.backends.sizes import parse_size
+from minigrad.planners.build import prune
+from minigrad.planners.limits import Limits
+from minigrad.planners.plan import Plan, Strategy, check_strategy, make_plan
+from minigrad.planners.schedule import Graph, measure
 from minigrad.pytorch import private, refusals
 from minigrad.pytorch.execution import Execution
 from minigrad.pytorch.recording import DEL, Recording
 from minigrad.pytorch.rehearsal import Rehearsal, nodes_behind
-from minigrad.remat.plan import Plan, Strategy, check_strategy, make_plan
-from minigrad.remat.planners.build import prune
-from minigrad.remat.planners.limits import Limits
-from minigrad.remat.schedule import Graph, measure
 
 MOST_PLANS = 64
 _is_recording = ContextVar("is_recording", default=False)

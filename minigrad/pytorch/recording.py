@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from minigrad.planners.plan import Plan
+from minigrad.planners.schedule import Step
 from minigrad.pytorch import ops, private, refusals
 from minigrad.pytorch.calls import (
     Call,
@@ -22,8 +24,6 @@ from minigrad.pytorch.calls import (
     replace_all,
 )
 from minigrad.pytorch.modules import ModulePath
-from minigrad.remat.plan import Plan
-from minigrad.remat.schedule import Step
 
 DEL = "del"  # the name of a step at which variables let go of values
 TINY = 16  # a result this many times smaller than its op's largest is always kept

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from minigrad.planners.schedule import Step
 from minigrad.pytorch import ops, private, refusals
 from minigrad.pytorch.calls import View
-from minigrad.remat.schedule import Step
 
 Edge = tuple[Any, int]  # a node, and which of its gradients
 

@@ -1,1 +1,1 @@
-"""Recomputation: checkpoints placed by hand, and plans made for any graph."""
+"""Recomputation: `checkpoint`, which you place, and `sublinear`, which a planner places."""

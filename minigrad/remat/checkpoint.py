@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.core.replay import Segment
 from minigrad.remat.recording import Recorder
 

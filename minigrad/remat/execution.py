@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigrad.backends import Array
-from minigrad.core.mode import mode
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
 from minigrad.core.replay import MISSING, Dropped, Source, materialise, preserve
 from minigrad.core.scope import PLAIN
-from minigrad.memory.ledger import allocation_of
-from minigrad.remat.plan import Plan
+from minigrad.planners.plan import Plan
 from minigrad.remat.recording import Recorder
 
 

@@ -7,9 +7,12 @@ from typing import Any
 
 from minigrad.backends import Array, MetaBackend, devices
 from minigrad.backends.devices import Device
+from minigrad.backends.ledger import Allocation, allocation_of
+from minigrad.backends.mode import mode
+from minigrad.backends.probe import Cost, probe
 from minigrad.core.backward import Seed
 from minigrad.core.graph import Node, ancestry, clock
-from minigrad.core.mode import mode
+from minigrad.core.journal import Journal, note_tensor, open_journals
 from minigrad.core.op import Op
 from minigrad.core.replay import (
     MISSING,
@@ -23,12 +26,9 @@ from minigrad.core.replay import (
 )
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError
-from minigrad.journal import Journal, note_tensor, open_journals
-from minigrad.memory.ledger import Allocation, allocation_of
-from minigrad.memory.probe import Cost, probe
 from minigrad.ops.host import Handover
-from minigrad.random import get_rng_state, set_rng_state
-from minigrad.remat.schedule import Step
+from minigrad.ops.random import get_rng_state, set_rng_state
+from minigrad.planners.schedule import Step
 
 TINY = 64  # a result this many times smaller than what it reads is never worth replaying
 NOWHERE = Device("meta", MetaBackend())  # placeholders are on its ledger, which nobody watches

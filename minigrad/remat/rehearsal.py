@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 from minigrad.backends import Array
 from minigrad.backends.devices import Device
+from minigrad.backends.probe import layouts, meta_like, probe
 from minigrad.core.backward import Seed, backpropagate
 from minigrad.core.graph import Node
 from minigrad.core.run import run
-from minigrad.memory.probe import layouts, meta_like, probe
 from minigrad.memory.recorder import MemoryTape
+from minigrad.planners.schedule import Step
 from minigrad.remat.recording import Recorder
-from minigrad.remat.schedule import Step
 
 
 class Derivative(NamedTuple):

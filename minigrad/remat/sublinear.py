@@ -7,15 +7,15 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from minigrad.core.mode import mode
-from minigrad.memory.probe import remember
-from minigrad.memory.sizes import parse_size
+from minigrad.backends.mode import mode
+from minigrad.backends.probe import remember
+from minigrad.backends.sizes import parse_size
+from minigrad.planners.plan import Plan, Strategy, check_strategy, make_plan
+from minigrad.planners.schedule import Graph
 from minigrad.remat.checkpoint import refuse_pytorch
 from minigrad.remat.execution import Execution
-from minigrad.remat.plan import Plan, Strategy, check_strategy, make_plan
 from minigrad.remat.recording import Recorder
 from minigrad.remat.rehearsal import fingerprint, rehearse
-from minigrad.remat.schedule import Graph
 
 
 def sublinear(

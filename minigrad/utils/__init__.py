@@ -1,6 +1,6 @@
 """`mg.utils.data` and `mg.utils.checkpoint`, where PyTorch has them."""
 
-from minigrad.subset import missing
+from minigrad.errors import missing
 from minigrad.utils import checkpoint, data
 
 __all__ = ["checkpoint", "data"]

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from minigrad.core.tensor import Tensor
-from minigrad.errors import ShapeError
+from minigrad.errors import ShapeError, missing
 from minigrad.ops.creation import tensor
+from minigrad.ops.random import next_seed
 from minigrad.ops.shapes import stack
-from minigrad.random import next_seed
-from minigrad.subset import missing
 
 __all__ = ["DataLoader", "Dataset", "TensorDataset"]
 __getattr__ = missing("utils.data")

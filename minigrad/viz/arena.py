@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
-from minigrad.memory.sizes import format_size
+from minigrad.backends.sizes import format_size
 from minigrad.viz.layout import layer_of
 from minigrad.viz.style import INK, LEGEND, PALETTE, Figure, fill, styled, subplots, unit_for
 

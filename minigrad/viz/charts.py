@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from minigrad.memory.sizes import format_size
+from minigrad.backends.sizes import format_size
 from minigrad.viz.style import (
     DASHES,
     GREY,

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib.path import Path
 
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.sizes import format_size
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError
-from minigrad.memory.ledger import allocation_of
-from minigrad.memory.sizes import format_size
 from minigrad.viz.style import BLUE, GREEN, GREY, SKY, Figure, styled, tint
 
 MAX_NODES = 60

@@ -13,10 +13,10 @@ import traceback
 from typing import Any
 
 from minigrad.backends import devices
+from minigrad.backends.ledger import Allocation
+from minigrad.backends.sizes import format_size
 from minigrad.errors import OutOfMemoryError
-from minigrad.memory.ledger import Allocation
 from minigrad.memory.limit import hide_library_frames
-from minigrad.memory.sizes import format_size
 
 NEED_THE_TRACEBACK = ("%debug", "%tb")
 

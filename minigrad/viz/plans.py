@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.memory.sizes import format_size
-from minigrad.remat.plan import Plan
-from minigrad.remat.schedule import measure
+from minigrad.backends.sizes import format_size
+from minigrad.planners.plan import Plan
+from minigrad.planners.schedule import measure
 from minigrad.viz.charts import lines
 from minigrad.viz.style import BLUE, GREY, PALETTE, SKY, styled, subplots, tint, unit_for
 

@@ -14,7 +14,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from minigrad.memory.sizes import format_size, parse_size
+from minigrad.backends.sizes import format_size, parse_size
 from minigrad.memory.tape import Tape
 from minigrad.viz import layout
 from minigrad.viz.style import (

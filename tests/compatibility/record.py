@@ -21,7 +21,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import models, nn, optim
-from minigrad.course.cli import main
+from minigrad.course.commands.cli import main
 
 COMMANDS = "lab", "grade", "demo", "doctor", "advise"
 

@@ -2,7 +2,7 @@
 
 import random
 
-from minigrad.remat.schedule import Graph, Step
+from minigrad.planners.schedule import Graph, Step
 
 
 def chain(sizes, works=None, saves="input", gradients=None, scratch=None):

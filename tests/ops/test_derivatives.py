@@ -9,7 +9,7 @@ from expressions import EDGES, SMOOTH, evaluate, inputs_of, leaves, weights_for
 from kernel_cases import builtin_ops
 
 import minigrad as mg
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.nn import functional as F
 
 # `detach` hides a dependence from backward that finite differences would find.

@@ -9,7 +9,7 @@ from kernel_cases import builtin_ops, cases
 
 import minigrad as mg
 from minigrad.backends import Backend
-from minigrad.memory.probe import classify_results, probe
+from minigrad.backends.probe import classify_results, probe
 from minigrad.ops.writes import Assign, Update
 
 pytestmark = pytest.mark.cpu_only

@@ -9,7 +9,7 @@ from engine_helpers import WAYS, conv_net, leaf, mlp, no_collector, traced_rise
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.memory.sizes import parse_size
+from minigrad.backends.sizes import parse_size
 from minigrad.nn import functional as F
 
 KIB = 1024

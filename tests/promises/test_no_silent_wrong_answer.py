@@ -310,7 +310,7 @@ def test_an_interrupt_is_never_lost():
         finally:
             sys.setprofile(None)
 
-    from minigrad.core.mode import mode
+    from minigrad.backends.mode import mode
 
     functions, struck, caught = set(), [], []
     strike_in(None, 1001)

@@ -92,7 +92,7 @@ def test_it_explains_and_draws_with_no_backward_and_no_owners():
     with mgt.MemoryTape() as tape:
         model(x)
     assert tape.start == WEIGHTS + ACTIVATION
-    assert "from tanh, saved for the derivative of tanh" in tape.explain()
+    assert "from tanh, stored for the derivative of tanh" in tape.explain()
     assert viz.compare({"forward": tape, "all": record(accumulated)}).axes
 
 

@@ -3,8 +3,8 @@
 import pytest
 from graphs import chain
 
-from minigrad.remat.plan import make_plan
-from minigrad.remat.planners import Graph
+from minigrad.planners import Graph
+from minigrad.planners.plan import make_plan
 from minigrad.viz.plans import convergence, trade_off
 
 GRAPH = chain([2**20 * (8 - i // 4) for i in range(24)])

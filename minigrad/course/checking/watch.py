@@ -17,7 +17,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 from minigrad.course.checking.case import Case
 from minigrad.course.checking.words import call, show
 

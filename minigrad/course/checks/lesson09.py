@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from minigrad import nn
+from minigrad import nn, planners
 from minigrad.course.checking.case import Case, Wrong, details
 from minigrad.course.checking.chains import (
     Layer,
@@ -29,8 +29,7 @@ from minigrad.course.checking.values import (
     expect,
 )
 from minigrad.course.checking.words import show
-from minigrad.remat import planners
-from minigrad.remat.planners import Graph, Step, build
+from minigrad.planners import Graph, Step, build
 
 
 def _graph(case: Case, skips: bool) -> Graph:

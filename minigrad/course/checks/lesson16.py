@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from minigrad.backends.sizes import format_size
 from minigrad.course.checking.case import Case, Wrong
 from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.values import (
@@ -12,7 +13,6 @@ from minigrad.course.checking.values import (
     expect,
 )
 from minigrad.course.checking.words import show
-from minigrad.memory.sizes import format_size
 
 
 def normal(case: Case, *shape: int) -> Any:

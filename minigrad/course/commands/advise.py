@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from minigrad.memory.sizes import parse_size
+from minigrad.backends.sizes import parse_size
 
 LOSS = """def loss_fn(model, batch):
     return model(input_ids=batch, labels=batch, use_cache=False).loss

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from minigrad.memory.sizes import parse_size
+from minigrad.backends.sizes import parse_size
 from minigrad.memory.tape import Tape
 from minigrad.memory.tape_file import to_data
 

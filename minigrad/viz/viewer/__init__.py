@@ -14,10 +14,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from minigrad.files import write_whole
+from minigrad.backends.sizes import parse_size
 from minigrad.memory import tape_file
 from minigrad.memory.explain import HOLDERS, LEFTOVER
-from minigrad.memory.sizes import parse_size
+from minigrad.memory.files import write_whole
 from minigrad.memory.tape import Tape
 from minigrad.viz import style
 from minigrad.viz.tapes import check_tapes

@@ -35,7 +35,7 @@ function reasonFor(life) {
   if (life.born === 0) return LEFTOVER;
   if (life.holder === "checkpoint") return `from ${life.op}, kept as a checkpoint`;
   const made = `${life.recomputed ? "recomputed by" : "from"} ${life.op}`;
-  if (life.holder) return `${made}, saved for the derivative of ${life.holder}`;
+  if (life.holder) return `${made}, stored for the derivative of ${life.holder}`;
   return `${made}, held by a variable or by the running op`;
 }
 

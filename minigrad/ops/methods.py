@@ -2,7 +2,7 @@
 
 from minigrad.core.backward import backward
 from minigrad.core.tensor import Tensor
-from minigrad.nn import init
+from minigrad.errors import name_as_missing
 from minigrad.ops import (
     arguments,
     arithmetic,
@@ -20,7 +20,6 @@ from minigrad.ops import (
     softmax,
     writes,
 )
-from minigrad.subset import name_as_missing
 
 
 class Methods:
@@ -93,7 +92,7 @@ class Methods:
     # In place
     add_, sub_, mul_, div_ = writes.add_, writes.sub_, writes.mul_, writes.div_
     copy_, fill_, zero_, __setitem__ = writes.copy_, writes.fill_, writes.zero_, writes.assign
-    normal_, uniform_ = init.normal_, init.uniform_
+    normal_, uniform_ = writes.normal_, writes.uniform_
     __iadd__, __isub__ = writes.augmented(add_, add), writes.augmented(sub_, sub)
     __imul__, __itruediv__ = writes.augmented(mul_, mul), writes.augmented(div_, div)
 

@@ -6,10 +6,10 @@ import random
 from dataclasses import dataclass
 from functools import cache
 
-from minigrad.remat.planners.build import from_cuts
-from minigrad.remat.planners.grid import Cuts, ranked_cuts
-from minigrad.remat.planners.limits import LONG, ONE_FORWARD, Limits
-from minigrad.remat.schedule import Graph, measure
+from minigrad.planners.build import from_cuts
+from minigrad.planners.grid import Cuts, ranked_cuts
+from minigrad.planners.limits import LONG, ONE_FORWARD, Limits
+from minigrad.planners.schedule import Graph, measure
 
 CHANGES = "move", "merge", "split", "cross"
 

@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from minigrad.remat.planners.build import from_cuts, widths
-from minigrad.remat.planners.limits import ONE_FORWARD, Limits
-from minigrad.remat.schedule import Graph, Profile, measure
+from minigrad.planners.build import from_cuts, widths
+from minigrad.planners.limits import ONE_FORWARD, Limits
+from minigrad.planners.schedule import Graph, Profile, measure
 
 Cuts = tuple[int, ...]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from minigrad.remat.schedule import Profile
+from minigrad.planners.schedule import Profile
 
 LONG = 2_000  # forward steps, above which a search is slow
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from minigrad.remat.planners.build import from_cuts
-from minigrad.remat.planners.limits import ONE_FORWARD, Limits
-from minigrad.remat.schedule import Graph
+from minigrad.planners.build import from_cuts
+from minigrad.planners.limits import ONE_FORWARD, Limits
+from minigrad.planners.schedule import Graph
 
 
 def sqrt(graph: Graph, limits: Limits = ONE_FORWARD) -> list[int]:

@@ -7,8 +7,8 @@ import random
 import pytest
 from graphs import chain, simulate
 
-from minigrad.remat.plan import make_plan
-from minigrad.remat.planners import Limits, measure, optimal
+from minigrad.planners import Limits, measure, optimal
+from minigrad.planners.plan import make_plan
 
 SIZE = 4_096
 

@@ -8,10 +8,10 @@ from graphs import chain, random_graph, simulate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minigrad.remat.planners import Limits, from_cuts, from_kept, from_sweeps
-from minigrad.remat.planners.build import prune
-from minigrad.remat.planners.greedy import Descent
-from minigrad.remat.schedule import Graph, Step, frees, measure, validate
+from minigrad.planners import Limits, from_cuts, from_kept, from_sweeps
+from minigrad.planners.build import prune
+from minigrad.planners.greedy import Descent
+from minigrad.planners.schedule import Graph, Step, frees, measure, validate
 
 
 def with_random_replays(graph, rng):

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from minigrad import nested
 from minigrad.backends import dtypes
 from minigrad.backends.devices import Device
 from minigrad.core.tensor import Tensor
 from minigrad.errors import how_to_install
-from minigrad.files import write_whole
+from minigrad.memory.files import write_whole
 from minigrad.ops.host import upload
+from minigrad.storage import nested
 
 
 def require(module: str, extra: str) -> Any:

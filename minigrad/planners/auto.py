@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from minigrad.remat.planners.genetic import genetic
-from minigrad.remat.planners.greedy import Descent
-from minigrad.remat.planners.grid import grid
-from minigrad.remat.planners.limits import LONG, ONE_FORWARD, Limits
-from minigrad.remat.planners.log import log
-from minigrad.remat.planners.optimal import optimal
-from minigrad.remat.schedule import Graph, measure
+from minigrad.planners.genetic import genetic
+from minigrad.planners.greedy import Descent
+from minigrad.planners.grid import grid
+from minigrad.planners.limits import LONG, ONE_FORWARD, Limits
+from minigrad.planners.log import log
+from minigrad.planners.optimal import optimal
+from minigrad.planners.schedule import Graph, measure
 
 
 def auto(graph: Graph, limits: Limits = ONE_FORWARD) -> list[int]:

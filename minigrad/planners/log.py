@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from minigrad.remat.planners.build import from_sweeps
-from minigrad.remat.planners.limits import ONE_FORWARD, Limits
-from minigrad.remat.schedule import Graph
+from minigrad.planners.build import from_sweeps
+from minigrad.planners.limits import ONE_FORWARD, Limits
+from minigrad.planners.schedule import Graph
 
 
 def log(graph: Graph, limits: Limits = ONE_FORWARD) -> list[int]:

@@ -15,10 +15,10 @@ from functools import cache
 
 import numpy as np
 
-from minigrad.remat.planners.build import depths, from_sweeps, last_readers, widths
-from minigrad.remat.planners.limits import ONE_FORWARD, Limits
-from minigrad.remat.planners.sqrt import sqrt
-from minigrad.remat.schedule import Graph, Profile, measure
+from minigrad.planners.build import depths, from_sweeps, last_readers, widths
+from minigrad.planners.limits import ONE_FORWARD, Limits
+from minigrad.planners.schedule import Graph, Profile, measure
+from minigrad.planners.sqrt import sqrt
 
 STAGES = 128  # the table takes STAGES³ × LEVELS / 6 additions to fill
 LEVELS = 500  # amounts of memory that it tells apart

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.memory.sizes import format_size
+from minigrad.backends.sizes import format_size
 from minigrad.memory.tape import Lifetime, bytes_by_tick
 
 ALIGNMENT = 64  # every offset is a multiple of this, as kernels like

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from minigrad.remat.schedule import Graph, Schedule
+from minigrad.planners.schedule import Graph, Schedule
 
 
 def from_kept(graph: Graph, kept: Iterable[int]) -> list[int]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minigrad.remat.planners.build import prune
-from minigrad.remat.planners.grid import grid
-from minigrad.remat.planners.limits import ONE_FORWARD, Limits
-from minigrad.remat.schedule import Graph, Profile, Schedule, measure
+from minigrad.planners.build import prune
+from minigrad.planners.grid import grid
+from minigrad.planners.limits import ONE_FORWARD, Limits
+from minigrad.planners.schedule import Graph, Profile, Schedule, measure
 
 EFFORT = 20_000_000  # schedule positions that one descent may look at: a few seconds' worth
 DEEPEST = 48  # steps in one replay

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends import Array, Backend
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
+from minigrad.backends.probe import predict, probe
+from minigrad.backends.sizes import format_size
 from minigrad.errors import OutOfMemoryError
-from minigrad.memory.probe import predict, probe
-from minigrad.memory.sizes import format_size
-from minigrad.memory.tape import KINDS
 
+KINDS = ("parameter", "optimizer", "input", "gradient", "activation", "backward", "scratch")
 ADVICE = {
     "activation": "a smaller batch, with `mg.GradientMerge` to keep the same update; "
     "`mg.checkpoint` or `mg.sublinear` to recompute activations; `mg.no_grad()` when evaluating, "
@@ -40,7 +40,7 @@ class Allocation(weakref.ref):
     )  # fmt: skip
     device: Any  # None once a kernel's result has taken its bytes
     nbytes: int
-    kind: str  # one of the tape's KINDS
+    kind: str  # one of KINDS
     op: str  # the op that made it
     phase: str  # the phase that this op ran in
     module: str  # the module that this op ran in, or the parameter's name

@@ -7,11 +7,11 @@ from graphs import chain, random_graph, simulate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from minigrad import planners
 from minigrad.errors import OutOfMemoryError
-from minigrad.remat import planners
-from minigrad.remat.plan import make_plan
-from minigrad.remat.planners import Graph, Step, from_cuts
-from minigrad.remat.planners.limits import LONG
+from minigrad.planners import Graph, Step, from_cuts
+from minigrad.planners.limits import LONG
+from minigrad.planners.plan import make_plan
 
 SEARCHING = ["grid", "genetic", "optimal", "greedy", "auto"]
 ALL = ["sqrt", "log", *SEARCHING]

@@ -11,11 +11,11 @@ from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
+from minigrad.backends.sizes import format_size
 from minigrad.errors import OutOfMemoryError
-from minigrad.memory.sizes import format_size
-from minigrad.remat.planners import auto, from_cuts, genetic, greedy, grid, log, optimal, sqrt
-from minigrad.remat.planners.limits import LONG, ONE_FORWARD, Limits
-from minigrad.remat.schedule import Graph, Schedule, frees, measure, validate
+from minigrad.planners import auto, from_cuts, genetic, greedy, grid, log, optimal, sqrt
+from minigrad.planners.limits import LONG, ONE_FORWARD, Limits
+from minigrad.planners.schedule import Graph, Schedule, frees, measure, validate
 
 __all__ = ["Plan", "Strategy", "check_strategy", "make_plan"]
 

@@ -7,16 +7,16 @@ is a whole planner, ready for `mg.sublinear(loss_fn, strategy=every_tenth)`. One
 use for the limits may leave that argument out.
 """
 
-from minigrad.remat.planners.auto import auto
-from minigrad.remat.planners.build import from_cuts, from_kept, from_sweeps
-from minigrad.remat.planners.genetic import genetic
-from minigrad.remat.planners.greedy import greedy
-from minigrad.remat.planners.grid import grid
-from minigrad.remat.planners.limits import Limits
-from minigrad.remat.planners.log import log
-from minigrad.remat.planners.optimal import optimal
-from minigrad.remat.planners.sqrt import sqrt
-from minigrad.remat.schedule import Graph, Profile, Schedule, Step, measure
+from minigrad.planners.auto import auto
+from minigrad.planners.build import from_cuts, from_kept, from_sweeps
+from minigrad.planners.genetic import genetic
+from minigrad.planners.greedy import greedy
+from minigrad.planners.grid import grid
+from minigrad.planners.limits import Limits
+from minigrad.planners.log import log
+from minigrad.planners.optimal import optimal
+from minigrad.planners.schedule import Graph, Profile, Schedule, Step, measure
+from minigrad.planners.sqrt import sqrt
 
 __all__ = [
     "Graph",

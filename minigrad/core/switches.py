@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any
 
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
 
 
 class Switch:

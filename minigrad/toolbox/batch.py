@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from minigrad.core.mode import mode
+from minigrad.backends.mode import mode
+from minigrad.backends.sizes import parse_size
 from minigrad.errors import DeviceError, OutOfMemoryError, ShapeError
 from minigrad.memory.limit import memory_limit
 from minigrad.memory.recorder import MemoryTape
-from minigrad.memory.sizes import parse_size
 
 
 def largest_batch(step: Callable[[int], object], size: float | str) -> int:

@@ -15,15 +15,15 @@ import numpy as np
 
 from minigrad.backends import Array
 from minigrad.backends.devices import Device
-from minigrad.core.mode import mode
+from minigrad.backends.ledger import allocation_of
+from minigrad.backends.mode import mode
+from minigrad.backends.probe import BYTE_COST
+from minigrad.backends.sizes import format_size, parse_size
 from minigrad.core.op import Op
 from minigrad.core.replay import Segment
 from minigrad.core.run import run
 from minigrad.core.scope import Scope
 from minigrad.core.tensor import Tensor
-from minigrad.memory.ledger import allocation_of
-from minigrad.memory.probe import BYTE_COST
-from minigrad.memory.sizes import format_size, parse_size
 from minigrad.ops.host import Upload
 from minigrad.ops.shapes import Reshape
 

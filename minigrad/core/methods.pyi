@@ -1,1 +1,0 @@
-from minigrad.methods import Methods as Methods
