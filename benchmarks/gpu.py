@@ -1,19 +1,19 @@
-"""Test and measure minigrad on a GPU, and print Markdown tables for the book.
+"""Test and measure minigrad on a GPU, and record the figures for the book and the lessons.
 
-    python benchmarks/gpu.py > card.md         # every job; `make gpu` does the same
+    python benchmarks/gpu.py                   # every job; `make gpu` does the same
     python benchmarks/gpu.py suite --no-limit  # some jobs, for as long as they take
     python benchmarks/gpu.py --profile GPT     # where a step's time goes
 
 It runs from a clone, and needs NumPy, CuPy and pytest. With PyTorch for CUDA, it times that too.
 Each job has a process of its own, and so the whole card, and is stopped at its time limit.
-The exit status is 1 if a job failed or was stopped.
+A job that finishes replaces its entry in minigrad/course/card.json, unless the device is emulated
+or the sizes are `--small`. The exit status is 1 if a job failed or was stopped.
 """
 
 import argparse
 import importlib
 import math
 import os
-import platform
 import subprocess
 import sys
 import time
@@ -22,7 +22,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from gpu_jobs.common import Settings, is_emulated  # noqa: E402
+from gpu_jobs.common import Settings, card_name, is_emulated, software  # noqa: E402
 from gpu_jobs.workloads import TIMED  # noqa: E402
 
 import minigrad as mg  # noqa: E402
@@ -57,19 +57,11 @@ def describe_machine(small: bool) -> None:
         mg.device("cuda")
     except mg.DeviceError as error:
         sys.exit(f"{error}\nThis Python is {sys.executable}.")
-    import cupy
-    import numpy
-
     if is_emulated():
         print("**There is no GPU here. The device is emulated on a CPU, so times mean nothing.**")
     else:
-        card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
-        print(f"**{card['name'].decode()}**, with {mg.format_size(card['totalGlobalMem'])}.")
-    cuda = cupy.cuda.runtime.runtimeGetVersion()
-    print(
-        f"CuPy {cupy.__version__} for CUDA {cuda // 1000}, NumPy {numpy.__version__}, "
-        f"Python {platform.python_version()} on {platform.system()}."
-    )
+        print(f"**{card_name()}**")
+    print(software())
     if small:
         print("These are the tiny sizes of `--small`.")
 

@@ -21,6 +21,7 @@ sphinx:
   extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx.ext.viewcode]
   local_extensions:
     api_pages: _ext
+    card_tables: _ext
     downloads: _ext
     exercise_solutions: _ext
     lesson_pages: _ext
@@ -36,6 +37,7 @@ sphinx:
     api_roots:
       - minigrad
       - minigrad.course
+      - minigrad.course.card
       - minigrad.course.data
       - minigrad.course.dates
       - minigrad.course.ranks

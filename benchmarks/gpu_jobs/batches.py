@@ -89,7 +89,7 @@ def run(settings: Settings) -> bool:
         return True
     cupy.get_default_memory_pool().set_limit(size=limit)
     header(f"In a pool of {mg.format_size(limit)}", "Predicted on meta", "Ran", "Did not run")
-    each_ran = True
+    each_ran, rows = True, {}
     for planned in (False, True):
         # The plain search may take a third of the time, and the planned one the rest.
         deadline = time.monotonic() + settings.seconds_left() / (1 if planned else 3)
@@ -103,4 +103,8 @@ def run(settings: Settings) -> bool:
         label += "" if good + 1 == bad else " (time ran out before the two met)"
         row(label, predicted, good or "none", "none" if bad == math.inf else bad)
         each_ran = each_ran and good > 0
+        rows[label] = {"predicted": predicted, "really runs": good}
+    if list(rows) == ["plain", "planned"]:  # both searches ended
+        about = f"The largest ResNet-50 batch in {mg.format_size(limit)}."
+        settings.record("batches", about, rows)
     return each_ran

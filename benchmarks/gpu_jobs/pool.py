@@ -47,12 +47,13 @@ def rises(work: Workload, style: str) -> tuple[int, int]:
 
 def run(settings: Settings) -> bool:
     header("Rise, in MiB", "Pool", "Tape", "Tape ÷ pool", "Meta's prediction − tape, in bytes")
-    all_agree = True
+    all_agree, rows = True, {}
     meta = mg.device("meta", like="cuda")
     for name, make in WORKLOADS.items():
         work = make(settings.small)
         with meta:
             shapes = make(settings.small)
+        ratios, error = {}, 0
         for style in STYLES:
             tape, pool = rises(work, style)
             with meta:
@@ -62,4 +63,8 @@ def run(settings: Settings) -> bool:
             sizes = f"{pool / MIB:,.1f}", f"{tape / MIB:,.1f}"
             row(label, *sizes, f"{tape / pool:.3f}", f"{predicted - tape:,}")
             all_agree = all_agree and agrees
+            ratios[style], error = round(tape / pool, 3), max(error, abs(predicted - tape))
+        rows[name] = {**ratios, "meta's error, bytes": error}
+    about = "The tape's rise ÷ the rise of CuPy's pool, to three decimal places."
+    settings.record("pool", about, rows)
     return all_agree

@@ -81,9 +81,11 @@ CLAIMS = {
 def run(settings: Settings) -> bool:
     row("Claim", "Measured", "Holds")
     row("---", "---", "---")
-    all_hold = True
+    all_hold, rows = True, {}
     for claim, measure in CLAIMS.items():
         text, holds = measure()
         row(claim, text, "yes" if holds else "**no**")
         all_hold = all_hold and holds
+        rows[claim] = {"holds": "yes" if holds else "no"}
+    settings.record("results", "The course's three results.", rows)
     return all_hold

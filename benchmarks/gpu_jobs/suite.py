@@ -73,4 +73,7 @@ def run(settings: Settings) -> bool:
     for test, outcome in tally.outcomes.items():
         if outcome == "failed":
             print(f"- Failed: `{test}`")
+    if not tally.not_reached:
+        tests = {"passed": counts["passed"], "failed": counts["failed"]}
+        settings.record("suite", "The tests, run with `--device cuda`.", {"tests": tests})
     return status == pytest.ExitCode.OK

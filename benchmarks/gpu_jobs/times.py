@@ -12,7 +12,6 @@ import minigrad as mg
 from gpu_jobs.common import Settings, empty_the_pool, header, is_emulated, row
 from gpu_jobs.workloads import GPT_HEADS, GPT_LAYERS, TIMED, Workload, training_step
 
-TARGETS = {"GPT": 2, "ResNet-18": 3}  # for our time ÷ PyTorch's
 MOST_STEPS, ENOUGH_SECONDS = 20, 2
 
 
@@ -53,28 +52,39 @@ def measure_torch(name: str, work: Workload, device: str) -> tuple[list[float], 
     return result
 
 
+def figures(ours: float, theirs: float | None) -> dict[str, float | str]:
+    """A row of the table, from two times in seconds."""
+    return {
+        "minigrad, ms": round(1000 * ours, 1),
+        "PyTorch, ms": round(1000 * theirs, 1) if theirs else "",
+        "ratio": round(ours / theirs, 2) if theirs else "",
+    }
+
+
 def run(settings: Settings) -> bool:
-    device = torch_device()
-    header("A step of SGD", "minigrad, ms", "PyTorch, ms", "Ratio", "Target")
+    device, rows, ours = torch_device(), {}, {}
+    header("A step of SGD", "minigrad, ms", "PyTorch, ms", "Ratio")
     for name, make in TIMED.items():
         mg.manual_seed(0)
         work = make(settings.small)
         empty_the_pool()
-        theirs = measure_torch(name, work, device) if device else None
-        losses, seconds = measure(training_step(work))
-        comparison = ["", ""]
-        if theirs:
-            their_losses, their_seconds = theirs
+        their_losses, theirs = measure_torch(name, work, device) if device else (None, None)
+        losses, ours[name] = measure(training_step(work))
+        if their_losses:
             np.testing.assert_allclose(losses, their_losses, rtol=0.01, err_msg=f"{name}'s loss")
-            comparison = [f"{1000 * their_seconds:.1f}", f"{seconds / their_seconds:.2f}"]
-        row(f"{name}, {work.size}", f"{1000 * seconds:.1f}", *comparison, TARGETS.get(name, ""))
+        label = f"{name}, {work.size}"
+        rows[label] = figures(ours[name], theirs)
+        row(label, *rows[label].values())
 
     if device == "cuda":
         import torch
 
         torch.backends.cudnn.allow_tf32 = False
-        _, seconds = measure_torch("ResNet-18", TIMED["ResNet-18"](settings.small), device)
-        print(f"\nWith TF32 off, as ours is, PyTorch's ResNet-18 takes {1000 * seconds:.1f} ms.")
+        _, theirs = measure_torch("ResNet-18", TIMED["ResNet-18"](settings.small), device)
+        label = "ResNet-18, with PyTorch's TF32 off"
+        rows[label] = figures(ours["ResNet-18"], theirs)
+        row(label, *rows[label].values())
+    settings.record("times", "The median time of a float32 step of SGD.", rows)
     if is_emulated():
         print("\nThe device is emulated, so these times and ratios mean nothing.")
     if device:

@@ -9,6 +9,7 @@ from gpu_jobs.times import torch_device
 
 TOLERANCE = 0.05
 STYLES = "plain", "autocast", "planned"
+RECORDED = "`max_memory_allocated`", "`mgt.MemoryTape`", "from shapes alone"
 
 
 def transformer(small: bool, device: str) -> tuple[Any, Any]:
@@ -105,7 +106,7 @@ def run(settings: Settings) -> bool:
 
     header("Rise, in MiB", "`max_memory_allocated`", "Tape", "From shapes alone", "Workspace")
     model, x = transformer(settings.small, device)
-    all_agree = True
+    all_agree, rows = True, {}
     for style in STYLES:
         tape, run_step = taped_rise(style, model, x)
         with mgt.shapes_only():
@@ -117,9 +118,13 @@ def run(settings: Settings) -> bool:
             allocated, workspace = f"{truth / MIB:,.1f}", f"{unseen / MIB:,.1f} in `{op}`"
             least, most = (1 - TOLERANCE) * (truth - unseen), (1 + TOLERANCE) * truth
             agrees = all(least <= ours <= most for ours in (tape, predicted))
+            rises = zip(RECORDED, (truth, tape, predicted))
+            rows[style] = {column: round(rise / MIB) for column, rise in rises}
         label = f"A transformer, {style}" + ("" if agrees else " **(disagrees)**")
         row(label, allocated, f"{tape / MIB:,.1f}", f"{predicted / MIB:,.1f}", workspace)
         all_agree = all_agree and agrees
+    about = "One step's rise in MiB, for six transformer layers of width 512 and 32 × 512 tokens."
+    settings.record("torch_memory", about, rows)
     is_right = same_gradients(model, x)
     print(f"\nThe planned gradients {'equal' if is_right else '**differ from**'} the plain ones.")
     return all_agree and is_right

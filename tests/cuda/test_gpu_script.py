@@ -3,11 +3,14 @@
 import importlib
 import math
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from minigrad.course import card
 
 pytestmark = pytest.mark.cpu_only
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -25,6 +28,29 @@ def test_the_search_finds_the_largest_batch_from_a_wrong_guess(load, largest):
     search = load("gpu_jobs.batches").search
     assert search(lambda batch: batch <= largest, 500, math.inf) == (largest, largest + 1)
     assert search(lambda batch: batch <= largest, 500, -math.inf) == (0, math.inf)
+
+
+@pytest.mark.parametrize("small", [False, True])
+@pytest.mark.parametrize("emulated", [False, True])
+def test_only_a_full_run_on_a_real_card_is_recorded(load, monkeypatch, tmp_path, small, emulated):
+    common, before, others = load("gpu_jobs.common"), card.read("results"), card.read("times")
+    monkeypatch.setattr(card, "FILE", Path(shutil.copy(card.FILE, tmp_path)))
+    monkeypatch.setattr(common, "is_emulated", lambda: emulated)
+    monkeypatch.setattr(common, "card_name", lambda: "Another card")
+    monkeypatch.setattr(common, "software", lambda: "Other software.")
+    common.Settings(small, math.inf).record("results", "About.", {"√n": {"a": 1234, "b": "no"}})
+    assert card.read("times") == others
+    if small or emulated:
+        assert card.read("results") == before
+    else:
+        rows = "|  | a | b |\n| --- | --: | --: |\n| √n | 1,234 | no |"
+        assert card.table("results") == f"**Another card.** About.\n\n{rows}"
+
+
+def test_the_book_shows_what_each_job_recorded(load):
+    page = (BENCHMARKS.parent / "book" / "gpu.md").read_text(encoding="utf-8")
+    for job in load("gpu").JOBS:
+        assert f"<!-- card: {job} -->" in page and card.read(job)["card"] in card.table(job)
 
 
 def test_the_limits_add_up_to_less_than_eight_minutes(load):
