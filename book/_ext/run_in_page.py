@@ -31,10 +31,10 @@ runtime: dict[str, Any] = {}  # where its files are, from `_static`; empty if it
 
 
 def package() -> bytes:
-    """minigrad's Python files as a zip, the same bytes each time. No notebook is among them."""
+    """minigrad's code and tables as a zip, the same bytes each time. No notebook is among them."""
     root, content = Path(minigrad.__file__).parent, io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for path in sorted(root.rglob("*.py")):
+        for path in sorted([*root.rglob("*.py"), *root.rglob("*.toml")]):
             if not (name := path.relative_to(root).as_posix()).startswith(LEFT_OUT):
                 entry = zipfile.ZipInfo(f"minigrad/{name}")
                 archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)

@@ -14,15 +14,6 @@ from minigrad.course.checking.values import Mistakes, close, expect
 from minigrad.course.checking.words import counted, show, spans
 
 NO_CHECKPOINT = "Nothing was checkpointed: `mg.checkpoint` is never called."
-SEGMENT_ERRORS = {
-    r"checkpoint needs a function or a module, not a Tensor": (
-        "Pass the segment itself, and its input after it. Do not call the segment first."
-    ),
-    r"'list' object is not callable|Expected a module.*but got \[": (
-        "A list of layers cannot be called. Wrap it, with a star: `nn.Sequential(*layers[i:j])`."
-    ),
-    r"missing \d required positional": "Pass the input too: `mg.checkpoint(segment, x)`.",
-}
 
 
 class Layer(nn.Module):

@@ -6,7 +6,7 @@ import gc
 import importlib
 import pkgutil
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,14 +51,17 @@ class Exercise:
     id: str  # "4.2" is the second exercise of lesson 4
     title: str
     answer: str
-    hints: Sequence[str]
     forbid: Sequence[Any] = ()  # the library's own versions: functions, classes or modules
     instead: str = "The exercise is to write yours."  # what to do, if one of those is called
     watch: bool = False  # record the answer's events, as is done anyway if anything is forbidden
-    errors: Mapping[str, str] = field(default_factory=dict)  # what errors mean here, by pattern
     max_lines: int | None = None  # a case that runs more of the answer's lines is an endless loop
     unneeded: Sequence[str] = ()  # names that a right answer may leave unused
     parts: list[Part] = field(default_factory=list)
+
+    @property
+    def hints(self) -> list[str]:
+        """From the gentlest to the plainest."""
+        return checks.HINTS[self.id]
 
     @property
     def points(self) -> int:
@@ -133,7 +136,7 @@ class Exercise:
             is_blank = isinstance(error, NotImplementedError) and not error.args
             if is_blank and students_line(error) is not None:
                 raise _NotAttempted from None
-            fault = Wrong(describe(error, watched, self.errors))
+            fault = Wrong(describe(error, watched, self.id))
         if watched.used_library:
             name = watched.used_library
             raise _UsedLibrary(f"This calls the library's own version, `{name}`. {self.instead}")

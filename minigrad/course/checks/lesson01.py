@@ -28,19 +28,7 @@ def numerical_gradient(
     return np.array([(f(x + step) - f(x - step)) / (2 * h) for step in steps]).reshape(x.shape)
 
 
-by_hand = Exercise(
-    "1.1",
-    "A backward pass by hand",
-    answer="gradients_by_hand",
-    hints=[
-        "Start from the end. The gradient of `out` is 1, and `out = t * a` passes `a` back to `t` "
-        "and `t` back to `a`.",
-        "Each line multiplies the gradient of its result by its own slope. For `t = tanh(s)` "
-        "the slope is `1 - t * t`.",
-        "`a` is read by two lines, and so is `b`. Each gets the sum of what the two pass back.",
-    ],
-    unneeded=["out"],
-)
+by_hand = Exercise("1.1", "A backward pass by hand", answer="gradients_by_hand", unneeded=["out"])
 
 
 def _slips_by_hand(a: float, b: float) -> dict[str, np.ndarray]:
@@ -147,30 +135,7 @@ def _(gradients_by_hand: Any, case: Case) -> None:
         raise Unexplained(f"{fault} {where}") from None
 
 
-broadcasting = Exercise(
-    "1.2",
-    "Undoing a broadcast",
-    answer="unbroadcast",
-    hints=[
-        "Broadcasting uses one number many times, and the gradients of a value's uses add.",
-        "NumPy lines shapes up from the right. So the axes that it added are the first "
-        "`grad.ndim - len(shape)` of them. Sum over those axes.",
-        "Then, for each axis where `shape` has a 1, sum along it with `keepdims=True`.",
-    ],
-    errors={
-        r"cannot reshape": (
-            "`reshape` adds nothing up. By then, each axis that was added or stretched must have "
-            "been summed, and no other."
-        ),
-        r"AxisError|IndexError": (
-            "`grad` can have more axes than `shape`, and they line up from the right. A sum "
-            "without `keepdims=True` removes its axis, so the later ones move down."
-        ),
-        r"never ends": "A sum with `keepdims=True` leaves the number of axes as it was.",
-        r"cannot be interpreted as an integer": "Give `axis` an integer or a tuple, not a list.",
-    },
-    max_lines=20_000,
-)
+broadcasting = Exercise("1.2", "Undoing a broadcast", answer="unbroadcast", max_lines=20_000)
 
 
 def _why_not_unbroadcast(got: np.ndarray, grad: np.ndarray, shape: tuple) -> str | None:
@@ -240,30 +205,7 @@ def _(unbroadcast: Any, case: Case) -> None:
     _try_shapes(unbroadcast, case, *pairs[case.index])
 
 
-ordering = Exercise(
-    "1.3",
-    "Backward with no clock and no recursion",
-    answer="backpropagate",
-    hints=[
-        "A node may pass its gradient on only after every node that uses it has done so.",
-        "Walk the graph twice, with a list as your stack. The first walk only counts how many "
-        "times each node is used, and goes into each node once.",
-        "In the second walk, take a ready node, add its share to each input, and take one off that "
-        "input's count. An input is ready when its count reaches zero.",
-    ],
-    errors={
-        r"KeyError": (
-            "That node has no entry yet. Either its first use must start from 0, as with "
-            "`.get(node, 0)`, or it is visited before any node that uses it."
-        ),
-        r"'Node' object has no attribute|not supported between instances of 'Node'": (
-            "A node has only `inputs`: no gradient, no value and no time. Keep the rest in dicts."
-        ),
-        r"'tuple' object has no attribute|'float' object has no attribute|and 'Node'|'Node' and": (
-            "Each item of `inputs` is a pair, `(source, slope)`, in that order."
-        ),
-    },
-)
+ordering = Exercise("1.3", "Backward with no clock and no recursion", answer="backpropagate")
 
 
 Wiring = list[list[tuple[int, float]]]  # for each node, its inputs' numbers and slopes

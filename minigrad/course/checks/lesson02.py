@@ -22,16 +22,7 @@ from minigrad.course.checking.values import (
 )
 from minigrad.course.checking.words import call, show
 
-loop = Exercise(
-    "2.1",
-    "The loop",
-    answer="train",
-    hints=[
-        "For each batch there are four things to do: clear, forward, backward, step.",
-        "`optimizer.zero_grad()` can go anywhere except between `backward()` and `step()`.",
-    ],
-    watch=True,
-)
+loop = Exercise("2.1", "The loop", answer="train", watch=True)
 
 
 @loop.part("every update", points=1)
@@ -45,15 +36,7 @@ clearing = Exercise(
     "2.2",
     "A layer that is not always used",
     answer="clear",
-    hints=[
-        "With momentum, an update moves a weight by its velocity even if its gradient is zero.",
-        "The optimizer skips a parameter if its `.grad` is None.",
-    ],
     forbid=[optim.SGD.zero_grad, nn.Module.zero_grad],
-    errors={
-        r"'list' object has no attribute": "`parameters` is a list. Loop over its tensors.",
-        r"`.*\.grad = 0": "Zero would not do anyway: momentum acts on a gradient of zero.",
-    },
 )
 
 
@@ -99,20 +82,7 @@ def _(clear: Any, case: Case) -> None:
         raise Wrong("it stops at a parameter whose `.grad` is None, and leaves the rest uncleared.")
 
 
-momentum = Exercise(
-    "2.3",
-    "Momentum with no extra memory",
-    answer="fade",
-    hints=[
-        "Momentum keeps a velocity: v becomes mu * v + g, and the weight moves by -lr * v.",
-        "Backward does the `+ g` for you, into `.grad`. What must `.grad` hold just before it?",
-        "Multiply each `.grad` by mu, and leave it alone if it is None.",
-    ],
-    errors={
-        r"NoneType": "Before the first backward, `.grad` is None. Skip such a parameter.",
-        r"in.place|leaf": "Change each parameter's `.grad`, and not the parameter itself.",
-    },
-)
+momentum = Exercise("2.3", "Momentum with no extra memory", answer="fade")
 
 
 @momentum.part("the path of the weights", points=2)
@@ -158,23 +128,7 @@ def _(fade: Any, case: Case) -> None:
     )
 
 
-swinging = Exercise(
-    "2.4",
-    "How long is a swing?",
-    answer="period",
-    hints=[
-        "`.grad` is the sum of all the gradients so far. Subtract one update from the next, and "
-        "that sum drops out, leaving a rule that links three successive weights.",
-        "The rule is w[t+1] + w[t-1] = (2 - lr * c) * w[t]. Try w[t] = cos(θ t + φ) in it.",
-        "cos(x + θ) + cos(x - θ) = 2 cos θ cos x gives you cos θ. A swing takes 2π / θ updates. "
-        "When is there no such θ?",
-    ],
-    errors={
-        r"math domain error|expected a number in range": (
-            "These swings do not grow, so cos θ must come out between -1 and 1. Check its formula."
-        ),
-    },
-)
+swinging = Exercise("2.4", "How long is a swing?", answer="period")
 
 
 def _slips_in_period(lr: float, c: float, angle: float) -> dict[str, Any]:

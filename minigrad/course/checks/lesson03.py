@@ -35,20 +35,7 @@ from minigrad.nn import functional as F
 
 ITEMS = "That counts numbers, not bytes. A float32 takes 4 bytes."
 
-fixed_cost = Exercise(
-    "3.1",
-    "Before the first activation",
-    answer="fixed_bytes",
-    hints=[
-        "`nn.Linear(a, b)` has a weight of a × b numbers and a bias of b.",
-        "Every parameter has a gradient of its own size. Momentum keeps one more such array, and "
-        "Adam two.",
-    ],
-    errors={
-        r"IndexError": "A list of n widths has only n - 1 layers.",
-        r"KeyError": 'The names are "sgd", "momentum" and "adam".',
-    },
-)
+fixed_cost = Exercise("3.1", "Before the first activation", answer="fixed_bytes")
 
 
 OPTIMIZERS = ("sgd", "momentum", "adam")
@@ -143,22 +130,7 @@ def _(fixed_bytes: Any, case: Case) -> None:
         expect(what, yours, due, {cause: yours} if cause else {}, tolerance=0)
 
 
-evaluating = Exercise(
-    "3.2",
-    "Evaluation that does not grow",
-    answer="evaluate",
-    hints=[
-        "A loss tensor holds its whole graph, and so does any total that it is added to.",
-        "Even one batch's graph wastes memory, because backward will never run.",
-        "Put the loop inside `with mg.no_grad():`, and add up `loss.item()`.",
-    ],
-    watch=True,
-    errors={
-        r"'float' object has no attribute 'item'": "The total is a plain number already.",
-        r"needs no gradient": "Evaluation has no backward pass.",
-        r"context manager": "Write `with mg.no_grad():`, with the `()`.",
-    },
-)
+evaluating = Exercise("3.2", "Evaluation that does not grow", answer="evaluate", watch=True)
 
 
 def _why_evaluation_grows(case: Case, yours: Run, plain: Run) -> str:
@@ -216,26 +188,7 @@ def _(evaluate: Any, case: Case) -> None:
         case.warnings.append("its memory still grows with the batches: it keeps their outputs.")
 
 
-saving = Exercise(
-    "3.3",
-    "What does forward keep?",
-    answer="kept_bytes",
-    hints=[
-        "Count buffers, not layers. Each layer makes one, and it is kept if any layer stores it "
-        "or if it is the final output.",
-        "A layer's buffer can be stored by that layer, if it is a ReLU, or by the next one, if "
-        "that is a Linear. When both store it, it is still one buffer.",
-        "Walk through the list with the current width. Count a layer's output if the layer is a "
-        "ReLU, or is the last, or is followed by a Linear.",
-    ],
-    errors={
-        r"'str'|str to|multiply sequence": (
-            'A layer may be the string "relu", whose output has the width of its input.'
-        ),
-        r"IndexError": "The last layer has none after it, and its output is always kept.",
-    },
-    unneeded=["width"],
-)
+saving = Exercise("3.3", "What does forward keep?", answer="kept_bytes", unneeded=["width"])
 
 
 def _kept(case: Case, batch: int, width: int, layers: list[Any]) -> int:
@@ -356,20 +309,7 @@ searching = Exercise(
     "3.4",
     "The largest batch, in few tries",
     answer="find_largest_batch",
-    hints=[
-        "Write a helper, `fits(batch)`, that calls `step` and catches `mg.OutOfMemoryError`.",
-        "First find a size that does not fit, by doubling the size until a step fails.",
-        "Keep one size known to fit, starting from 0, and one known not to. Try the size halfway "
-        "between them until they differ by 1.",
-    ],
     forbid=[mg.largest_batch],
-    errors={
-        r"raised OutOfMemoryError": (
-            "That is how `step` says that a batch does not fit. Catch `mg.OutOfMemoryError` around "
-            "every call."
-        ),
-        r"NameError.*OutOfMemoryError": "Its full name is `mg.OutOfMemoryError`.",
-    },
     max_lines=100_000,
 )
 

@@ -80,15 +80,7 @@ class Split:
 
 
 accumulating = Exercise(
-    "4.1",
-    "The large batch's gradient",
-    answer="accumulate",
-    hints=[
-        "The large batch's loss is the mean of the k micro-batches' losses.",
-        "Clear once, before the loop. Backward then adds each micro-batch's share to `.grad`.",
-        "Call `(loss / k).backward()` inside the loop, so that each graph is freed in turn.",
-    ],
-    forbid=[mg.GradientMerge],
+    "4.1", "The large batch's gradient", answer="accumulate", forbid=[mg.GradientMerge]
 )
 
 
@@ -112,17 +104,7 @@ def _(accumulate: Any, case: Case) -> None:
     expect("the gradient, when `.grad` held one before,", got, plain.gradients, mistakes)
 
 
-windows = Exercise(
-    "4.2",
-    "One update in k",
-    answer="train_accumulated",
-    hints=[
-        "Backward runs on every micro-batch. Update and clear only once in each window.",
-        "Count the micro-batches from 1, with `enumerate(micro_batches, start=1)`. A window ends "
-        "when that count is a multiple of k.",
-    ],
-    forbid=[mg.GradientMerge],
-)
+windows = Exercise("4.2", "One update in k", answer="train_accumulated", forbid=[mg.GradientMerge])
 
 
 @windows.part("every update", points=2)
@@ -134,16 +116,7 @@ def _(train_accumulated: Any, case: Case) -> None:
 
 
 rooted = Exercise(
-    "4.3",
-    "A loss that is not a mean",
-    answer="accumulate_rmse",
-    hints=[
-        "The root of a mean is not the mean of the roots. But under the root there is a mean, M.",
-        "By the chain rule, the gradient of √M is the gradient of M, divided by 2√M.",
-        "Accumulate the gradient of M as in 4.1, and add up M itself with `.item()`. At the "
-        "end you know 2√M, and can divide every `.grad` by it.",
-    ],
-    forbid=[mg.GradientMerge],
+    "4.3", "A loss that is not a mean", answer="accumulate_rmse", forbid=[mg.GradientMerge]
 )
 
 

@@ -13,7 +13,6 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.course.checking.case import Case, Wrong
 from minigrad.course.checking.chains import (
-    SEGMENT_ERRORS,
     chain,
     describe_cuts,
     expect_chain,
@@ -34,17 +33,7 @@ from minigrad.course.checking.values import (
 )
 from minigrad.course.checking.words import call, counted, show
 
-bottom = Exercise(
-    "5.1",
-    "The best number of segments",
-    answer="best_segments",
-    hints=[
-        "The cost is s * boundary + (n / s) * inner. One term grows with s and the other shrinks.",
-        "The sum is smallest where the two terms are equal. But s must be a whole number from 1 to "
-        "n, so compare the two nearest, or try them all with `min(..., key=...)`.",
-    ],
-    errors={r"ZeroDivisionError": "s is at least 1, so never try 0."},
-)
+bottom = Exercise("5.1", "The best number of segments", answer="best_segments")
 
 
 def _cost(s: Any, n: int, boundary: int, inner: int) -> float:
@@ -145,17 +134,7 @@ def _(best_segments: Any, case: Case) -> None:
 
 
 square_root = Exercise(
-    "5.2",
-    "√n by hand",
-    answer="run_in_segments",
-    hints=[
-        "Cut the list into slices of about √n layers. `range(0, n, size)` gives their starts, and "
-        "a slice that runs past the end just stops there.",
-        "`nn.Sequential(*layers[i : i + size])` turns a slice into one function.",
-        "Pass each slice to `mg.checkpoint` in turn, with the output of the one before.",
-    ],
-    forbid=[mg.checkpoint_sequential, *SUBLINEAR],
-    errors=SEGMENT_ERRORS,
+    "5.2", "√n by hand", answer="run_in_segments", forbid=[mg.checkpoint_sequential, *SUBLINEAR]
 )
 
 
@@ -197,21 +176,7 @@ def _(run_in_segments: Any, case: Case) -> None:
 
 
 unequal = Exercise(
-    "5.3",
-    "Better than equal segments",
-    answer="segment_lengths",
-    hints=[
-        "Look at the target's tape, then at yours. With equal segments the hills get lower as "
-        "backward goes on, so only the first hill uses all the room.",
-        "While a segment is recomputed, only the checkpoints before it are alive. So the first "
-        "segment has the most room, and can be the longest.",
-        "Make each segment one layer shorter than the one before: m, m - 1, m - 2... Find the "
-        "smallest m for which these add up to n or more, and stop when the layers run out.",
-    ],
-    errors={
-        r"never ends": "If the lengths shrink to 0 before they reach n, the first was too short."
-    },
-    max_lines=5_000_000,
+    "5.3", "Better than equal segments", answer="segment_lengths", max_lines=5_000_000
 )
 
 

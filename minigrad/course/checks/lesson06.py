@@ -26,15 +26,7 @@ from minigrad.course.checking.values import (
 from minigrad.nn import functional as F
 
 last_window = Exercise(
-    "6.1",
-    "The end of the epoch",
-    answer="train_epoch",
-    hints=[
-        "With 6 micro-batches and k = 4, the windows hold 4 and 2. What should each be divided by?",
-        "Loop over windows, `micro_batches[i : i + k]`, and divide by the length of the window.",
-    ],
-    forbid=[mg.GradientMerge],
-    errors={r"ZeroDivisionError": "If k divides the number of micro-batches, none is left over."},
+    "6.1", "The end of the epoch", answer="train_epoch", forbid=[mg.GradientMerge]
 )
 
 
@@ -47,18 +39,7 @@ def _(train_epoch: Any, case: Case) -> None:
 
 
 tokens = Exercise(
-    "6.2",
-    "Every token counts the same",
-    answer="accumulate_tokens",
-    hints=[
-        "`F.cross_entropy` is a mean over the labels that are not -100. Multiply it by their "
-        "number, and you have their sum.",
-        "`(y != -100).sum().item()` counts them. The labels are there before any forward pass, so "
-        "you can count the whole window first.",
-        "Weight each loss by its count over the total, and skip a micro-batch whose count is 0.",
-    ],
-    forbid=[mg.GradientMerge],
-    errors={r"ZeroDivisionError": "A micro-batch may be all padding, with no tokens to divide by."},
+    "6.2", "Every token counts the same", answer="accumulate_tokens", forbid=[mg.GradientMerge]
 )
 
 
@@ -144,17 +125,7 @@ def _(accumulate_tokens: Any, case: Case) -> None:
     expect_memory(case, yours, target, plain, advice=advice, slack=1.3)
 
 
-once = Exercise(
-    "6.3",
-    "Once an update",
-    answer="train_clipped",
-    hints=[
-        "Write down what one update on the large batch does, in order. Accumulation replaces only "
-        "its forward and backward passes.",
-        "When a window is complete: clip, step the optimizer, step the scheduler, clear.",
-    ],
-    forbid=[mg.GradientMerge],
-)
+once = Exercise("6.3", "Once an update", answer="train_clipped", forbid=[mg.GradientMerge])
 
 
 def _train_clipped(train_clipped: Any, case: Case, max_norm: float) -> tuple[Loop, int]:
@@ -194,23 +165,7 @@ def _(train_clipped: Any, case: Case) -> None:
 
 
 streaming = Exercise(
-    "6.4",
-    "No looking ahead",
-    answer="train_stream",
-    hints=[
-        "You cannot know how many rows a window has until it ends. So add up sums, not means, and "
-        "divide at the end.",
-        "Call backward on the loss times its number of rows, and keep a running count of rows. The "
-        "end of a window is needed in two places, so make it a function.",
-        "At the end of a window: divide every `.grad` by rows × scale, then clip, step and clear. "
-        "After the loop, do so again if any rows are waiting.",
-    ],
-    forbid=[mg.GradientMerge],
-    errors={
-        r"'generator'": "A stream has no length and no slices. Loop over it, once.",
-        r"ZeroDivisionError": "Make a last update only if rows are waiting.",
-    },
-    unneeded=["model"],
+    "6.4", "No looking ahead", answer="train_stream", forbid=[mg.GradientMerge], unneeded=["model"]
 )
 
 

@@ -41,13 +41,6 @@ from minigrad.errors import GraphError
 
 LIBRARY = [mg.checkpoint, mg.checkpoint_sequential, *SUBLINEAR]
 OWN_ARGUMENT = "The checkpointed function must use its own argument, and not the `x` from outside."
-GIVEN_ERRORS = {
-    r"checkpoint\(\) (takes|got|missing)": (
-        "This `checkpoint` takes just a function and one tensor, and calls `fn(x)`. Anything else "
-        "must be bound into the function."
-    ),
-    r"missing \d required positional|takes 0 positional": "`checkpoint(fn, x)` calls `fn(x)`.",
-}
 
 
 def rerun(fn: Callable[[mg.Tensor], mg.Tensor], x: mg.Tensor) -> mg.Tensor:
@@ -119,15 +112,8 @@ binding = Exercise(
     "7.1",
     "Which block?",
     answer="run_residual",
-    hints=[
-        "A lambda looks `block` up when it is called, not when it is made. What is `block` by the "
-        "time that backward calls it?",
-        "Give each function a block of its own: by a default argument, `lambda h, block=block: "
-        "...`, or by `functools.partial`.",
-    ],
     forbid=LIBRARY,
     instead="Use the `checkpoint` that you are given as an argument.",
-    errors=GIVEN_ERRORS,
 )
 
 
@@ -217,24 +203,8 @@ dice = Exercise(
     "7.2",
     "Another random number generator",
     answer="checkpoint_noisy",
-    hints=[
-        "The function that you hand to `checkpoint` is called twice. Both calls must draw the same "
-        "numbers, but only the first may move `rng` on.",
-        "`copy.deepcopy(rng)` is a second generator that will draw what `rng` is about to draw.",
-        "Take the copy before calling `checkpoint`. Let your function use `rng` on its first call "
-        "and the copy on its second; a list of the two and `.pop(0)` will do.",
-    ],
     forbid=LIBRARY,
     instead="Use the `checkpoint` that you are given as an argument.",
-    errors={
-        r"pop from empty|StopIteration": (
-            "The function is called twice: in forward, and in backward."
-        ),
-        r"missing \d required positional argument: 'rng'": (
-            "`checkpoint(fn, x)` calls `fn(x)`, so your function must hand the block its generator."
-        ),
-        **GIVEN_ERRORS,
-    },
 )
 
 
@@ -320,16 +290,7 @@ def _(checkpoint_noisy: Any, case: Case) -> None:
 
 
 penalty = Exercise(
-    "7.3",
-    "A checkpoint that saves nothing",
-    answer="penalised_loss",
-    hints=[
-        "A checkpoint frees only the values that nothing else holds. What holds them here?",
-        "Everything that the function returns stays in memory if an op outside it stores it. So "
-        "return as little as you can: the last activation, and one number.",
-        "Add up the block's penalty inside the function, and `return h, penalty`.",
-    ],
-    forbid=SUBLINEAR,
+    "7.3", "A checkpoint that saves nothing", answer="penalised_loss", forbid=SUBLINEAR
 )
 
 
@@ -399,29 +360,7 @@ def _(penalised_loss: Any, case: Case) -> None:
     expect_memory(case, yours, target, plain, advice=advice, slack=1.4, max_recompute=1)
 
 
-auditing = Exercise(
-    "7.4",
-    "Test someone else's checkpoint",
-    answer="audit",
-    hints=[
-        "For each fault, find the smallest block that would show it, and run it with and without "
-        "the checkpoint. Take care that the other three faults cannot affect that experiment.",
-        "With `nn.Dropout` on ones, summed, the input's gradient should equal the output. After "
-        "backward, a `nn.BatchNorm1d` should have the same `running_mean` as a second one that ran "
-        "with no checkpoint.",
-        'For "first segment", use an input that needs no gradient, and see whether the output '
-        'does; give the other experiments an input that needs one. For "memory", see how much '
-        "`mg.memory_allocated()` grows over the forward pass of a deep block.",
-    ],
-    watch=True,
-    errors={
-        r"needs no gradient|NoneType": (
-            'With the fault "first segment", an input that needs no gradient gives an output that '
-            "needs none, and no `.grad` is made. Give the other experiments an input that needs "
-            "one, and in that one, look before you call backward."
-        ),
-    },
-)
+auditing = Exercise("7.4", "Test someone else's checkpoint", answer="audit", watch=True)
 
 
 @auditing.part("one fault at most", points=2, cases=5)

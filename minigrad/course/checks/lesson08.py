@@ -15,7 +15,6 @@ import minigrad as mg
 from minigrad.course.checking.case import Case, Wrong, details
 from minigrad.course.checking.chains import (
     NO_CHECKPOINT,
-    SEGMENT_ERRORS,
     chain,
     describe_cuts,
     expect_chain,
@@ -34,17 +33,7 @@ from minigrad.course.checking.values import (
 )
 from minigrad.course.checking.words import show
 
-budgeting = Exercise(
-    "8.1",
-    "How many slots?",
-    answer="fewest_slots",
-    hints=[
-        "`math.comb(s + r, s)` is the longest chain that s slots can reverse.",
-        "Start from one slot, and add slots until that length is n or more.",
-    ],
-    max_lines=500_000,
-    errors={r"never ends": "Go on while `math.comb(s + r, s)` is below n: it may never equal n."},
-)
+budgeting = Exercise("8.1", "How many slots?", answer="fewest_slots", max_lines=500_000)
 
 
 @cache
@@ -113,15 +102,7 @@ nesting = Exercise(
     "8.2",
     "The cube root",
     answer="run_in_three_levels",
-    hints=[
-        "With √n there are two kinds of value alive: checkpoints, and one segment's activations. "
-        "Add a third kind: checkpoints inside the segment that is being rebuilt.",
-        "Cut the m³ layers into m groups of m², and each group into m segments of m. The function "
-        "that you pass to `mg.checkpoint` may call `mg.checkpoint` itself.",
-        "Find m with `round(n ** (1 / 3))`. Do not use `int`: 64 ** (1 / 3) is 3.9999999999999996.",
-    ],
     forbid=[mg.checkpoint_sequential, *SUBLINEAR],
-    errors=SEGMENT_ERRORS,
 )
 
 
@@ -183,18 +164,7 @@ def _(run_in_three_levels: Any, case: Case) -> None:
 
 
 online = Exercise(
-    "8.3",
-    "A sequence of unknown length",
-    answer="keep_checkpoints",
-    hints=[
-        "At any moment the sequence may end, so the checkpoints must be evenly spread at every "
-        "moment. Begin by keeping every state. What can you do when the slots are full?",
-        "Throw away every second checkpoint. The rest are still evenly spread, twice as far apart.",
-        "Keep state t if t is a multiple of `stride`. When that would be one too many, double "
-        "`stride`, and drop whatever is not a multiple of it.",
-    ],
-    errors={r"'generator'": "`states` has no length and no index. Loop over it, once."},
-    max_lines=5_000_000,
+    "8.3", "A sequence of unknown length", answer="keep_checkpoints", max_lines=5_000_000
 )
 
 

@@ -51,25 +51,7 @@ def _telltale(graph: Graph) -> Graph:
     return Graph((*forward, *graph.steps[graph.forward :]), graph.forward)
 
 
-GRAPH_ERRORS = {
-    r"'int' object has no attribute": (
-        "`reads` holds numbers. Value i's size is `graph.steps[i].nbytes`."
-    ),
-    r"'int' object is not (iterable|subscriptable)|has no len": "`graph.forward` is a number.",
-}
-
-narrow = Exercise(
-    "9.1",
-    "The bytes that cross a cut",
-    answer="cut_bytes",
-    hints=[
-        "Look at the forward steps from `cut` on. Which of the values that they read were made "
-        "before `cut`?",
-        "Collect those values in a set, so that one with two readers counts once.",
-    ],
-    forbid=[build.widths],
-    errors=GRAPH_ERRORS,
-)
+narrow = Exercise("9.1", "The bytes that cross a cut", answer="cut_bytes", forbid=[build.widths])
 
 
 def _miscounts_at_cut(graph: Graph, cut: int, got: list[int]) -> Iterator[str]:
@@ -144,15 +126,7 @@ liveness = Exercise(
     "9.2",
     "Measure a schedule without running it",
     answer="bytes_alive",
-    hints=[
-        "Going forwards, you cannot tell whether a value will be read again. Go backwards.",
-        "Keep the set of values that later steps will read. At each step, add what it reads. "
-        "Remove its own value, because the later steps will read the copy that it makes.",
-        "At each position, going backwards: the bytes are those of the wanted values, the step's "
-        "reads and the step's own value, each once. Then take its own value out of the set.",
-    ],
     forbid=[planners.measure],
-    errors=GRAPH_ERRORS,
     max_lines=2_000_000,
 )
 
@@ -252,14 +226,6 @@ planner = Exercise(
     "9.3",
     "A planner that counts the cost",
     answer="cheap_planner",
-    hints=[
-        "Cutting into segments replays everything in them, including the costly matrix products. "
-        "Print each forward step's `name`, `nbytes` and `work`.",
-        "Dropping a value costs its work and frees its bytes, and the work is limited. Which "
-        "values free the most bytes for the least work?",
-        "Sort the forward steps by work per byte. Drop them in that order while the allowance "
-        "lasts, and give all the others to `planners.from_kept`.",
-    ],
     forbid=[
         planners.auto,
         planners.genetic,
@@ -269,9 +235,6 @@ planner = Exercise(
         planners.optimal,
         planners.sqrt,
     ],
-    errors={
-        r"ZeroDivisionError": "Only the forward steps have values. A derivative's `nbytes` is 0."
-    },
 )
 ALLOWANCE = 0.4
 

@@ -23,15 +23,7 @@ from minigrad.course.checking.values import (
 )
 from minigrad.course.checking.words import show
 
-softplus = Exercise(
-    "10.1",
-    "A derivative from the output",
-    answer="softplus_backward",
-    hints=[
-        "The slope is eˣ / (1 + eˣ). Write its numerator and its denominator in terms of y.",
-        "1 + eˣ = eʸ, so the slope is (eʸ − 1) / eʸ. Simplify it, and multiply by `grad`.",
-    ],
-)
+softplus = Exercise("10.1", "A derivative from the output", answer="softplus_backward")
 
 
 @softplus.part("the gradient", points=2)
@@ -61,18 +53,7 @@ def _(softplus_backward: Any, case: Case) -> None:
 
 
 slots = Exercise(
-    "10.2",
-    "Buffers of one size",
-    answer="assign_slots",
-    hints=[
-        "Visit the buffers in order of birth, and remember when each slot next becomes free.",
-        "Open a new slot only if none is free. Then every slot is in use at that moment, so no "
-        "other assignment could use fewer.",
-        "`sorted(range(len(lives)), key=lambda i: lives[i])` is the order. Store each answer at "
-        "its buffer's own index. A slot is free if its last buffer has `freed <= born`.",
-    ],
-    forbid=[mg.Arena],
-    max_lines=2_000_000,
+    "10.2", "Buffers of one size", answer="assign_slots", forbid=[mg.Arena], max_lines=2_000_000
 )
 
 
@@ -133,24 +114,7 @@ def _(assign_slots: Any, case: Case) -> None:
 
 
 reversible = Exercise(
-    "10.3",
-    "Inputs from outputs",
-    answer="reverse",
-    hints=[
-        "A layer turns (a, b) into (b, a + f(b)). From its output (c, d), b = c and a = d − f(c).",
-        "Go through the layers last to first. Make c a new leaf with `detach().requires_grad_()`, "
-        "and compute f(c) once: it serves both to undo the layer and to go backward through f.",
-        "`f(c).backward(grad_d)` fills f's `.grad`s and `c.grad`. Then a's gradient is grad_d, and "
-        "b's is grad_c + c.grad.",
-    ],
-    forbid=[mg.checkpoint, mg.sublinear, mg.swap],
-    errors={
-        r"NoneType": (
-            "Only a leaf that needs a gradient gets a `.grad`: `detach().requires_grad_()`."
-        ),
-        r"Backward has been through": "What you hand on still has a graph. `detach()` it.",
-        r"needs a `gradient` of that shape": "Here, give it the gradient of `f`'s result.",
-    },
+    "10.3", "Inputs from outputs", answer="reverse", forbid=[mg.checkpoint, mg.sublinear, mg.swap]
 )
 
 

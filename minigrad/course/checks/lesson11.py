@@ -21,16 +21,7 @@ from minigrad.course.checking.values import (
 )
 from minigrad.course.checking.words import show, times
 
-ceiling = Exercise(
-    "11.1",
-    "The largest safe scale",
-    answer="largest_scale",
-    hints=[
-        "Only the gradient that is furthest from zero matters, and it may be negative.",
-        "You want the largest whole p with 2ᵖ ≤ 65,504 / that size. Use log2, and round down.",
-    ],
-    max_lines=500_000,
-)
+ceiling = Exercise("11.1", "The largest safe scale", answer="largest_scale", max_lines=500_000)
 
 
 def _slips_in_scale() -> dict[str, Callable[[np.ndarray], float]]:
@@ -89,16 +80,7 @@ def _(largest_scale: Any, case: Case) -> None:
 
 
 scaling = Exercise(
-    "11.2",
-    "One scaled window",
-    answer="scaled_window",
-    hints=[
-        "Call backward on `scale * loss / k` for each loss. Touch `.grad` only after the last.",
-        "Then, in this order: look for inf or nan, unscale, clip, step, advance the scheduler.",
-        "`p.grad.isfinite().all()` is False for both inf and nan. After an overflow, step "
-        "nothing, but still clear the gradients.",
-    ],
-    forbid=[mg.GradScaler, mg.GradientMerge],
+    "11.2", "One scaled window", answer="scaled_window", forbid=[mg.GradScaler, mg.GradientMerge]
 )
 
 
@@ -250,18 +232,7 @@ def _(scaled_window: Any, case: Case) -> None:
     window.expect_update(scaled_window, 100.0)
 
 
-compensated = Exercise(
-    "11.3",
-    "Weights in float16 after all",
-    answer="add_update",
-    hints=[
-        "`w + update` loses the part that is too small for w to hold. But a separate float16 "
-        "number could hold that part.",
-        "Add the leftover to the update before you add that to w. How far did w really move?",
-        "With `wanted = update + leftover` and `new = w + wanted`, the weight moved by `new - w`. "
-        "The rest of `wanted` is the new leftover.",
-    ],
-)
+compensated = Exercise("11.3", "Weights in float16 after all", answer="add_update")
 
 
 def _why_not_carried(add_update: Any) -> str:

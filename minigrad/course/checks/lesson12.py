@@ -17,17 +17,7 @@ from minigrad.course.checking.values import (
 )
 from minigrad.course.checking.words import show
 
-weighting = Exercise(
-    "12.1",
-    "The mean over all the ranks",
-    answer="global_mean",
-    hints=[
-        "The mean over all samples is the sum over all samples, divided by their number.",
-        "Call `all_reduce` twice: on count × gradient, and on the count.",
-        "A rank with no samples must still make both calls, or the others wait for ever. Its "
-        "gradient is nan, and 0 × nan is nan, so pass zeros instead.",
-    ],
-)
+weighting = Exercise("12.1", "The mean over all the ranks", answer="global_mean")
 
 
 def _on_rank_0(answer: Any, means: np.ndarray, counts: list[int]) -> Any:
@@ -111,21 +101,7 @@ def _(global_mean: Any, case: Case) -> None:
     _expect_mean(global_mean, case, [*counts, 0] if case.index else [0, *counts])
 
 
-bucketing = Exercise(
-    "12.2",
-    "Buckets",
-    answer="reduce_in_buckets",
-    hints=[
-        "First group the arrays, as `in_buckets` did in the lesson. Then treat each group alike.",
-        "Flatten a group's arrays and `np.concatenate` them, call `all_reduce` once, and cut the "
-        "result up again, giving each part its old shape.",
-    ],
-    errors={
-        r"same number of dimensions|must match exactly": "Flatten each array before you join them.",
-        r"need at least one array": "The bucket is empty. Send one only if it holds an array.",
-        r"cannot reshape": "Cut by each array's `size`, not its `nbytes`, and move the offset on.",
-    },
-)
+bucketing = Exercise("12.2", "Buckets", answer="reduce_in_buckets")
 
 
 @bucketing.part("sums and messages", points=2, cases=4)
@@ -195,21 +171,7 @@ def _(reduce_in_buckets: Any, case: Case) -> None:
         )
 
 
-ring = Exercise(
-    "12.3",
-    "The ring",
-    answer="ring_all_reduce",
-    hints=[
-        "For the first point: pass on whatever you last received, P − 1 times, adding as you go.",
-        "To send less, cut x into P pieces with `np.split`, and let each rank send a different "
-        "piece. If every rank that a piece reaches adds its own part, the sum is complete after "
-        "P − 1 hops.",
-        "At hop t, send piece `(rank - t) % P` and receive piece `(rank - t - 1) % P`. For the "
-        "first P − 1 hops add what arrives to your own piece; for the next P − 1, replace it.",
-    ],
-    errors={r"IndexError": "The pieces go round a ring, so take each index `% size`."},
-    unneeded=["rank"],
-)
+ring = Exercise("12.3", "The ring", answer="ring_all_reduce", unneeded=["rank"])
 
 
 def _step_together(answer: Any, arrays: np.ndarray) -> tuple[list[Any], float]:

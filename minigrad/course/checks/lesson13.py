@@ -32,16 +32,7 @@ from minigrad.course.checking.words import counted, show, spans, times
 from minigrad.course.dates import PADDING
 from minigrad.nn import functional as F
 
-floors = Exercise(
-    "13.1",
-    "The floor",
-    answer="floor_bytes",
-    hints=[
-        "Go through `model.parameters()`. Each number takes 4 bytes, and `p.numel()` counts them.",
-        "A frozen parameter is stored once. A trained one is stored four times: itself, its "
-        "gradient, and AdamW's two running means.",
-    ],
-)
+floors = Exercise("13.1", "The floor", answer="floor_bytes")
 
 
 @floors.part("any share frozen", points=1)
@@ -133,17 +124,7 @@ class Lines:
         return float((y != PADDING).sum() / (self.y != PADDING).sum())
 
 
-retrying = Exercise(
-    "13.2",
-    "An update that finds its own k",
-    answer="update_that_fits",
-    hints=[
-        "Put one whole window inside `try`, and double k in `except mg.OutOfMemoryError`.",
-        "A window can fail at its last micro-batch. What is in `.grad` then?",
-        "Weight each micro-batch by its labels that are not padding. A new `mg.GradientMerge` for "
-        "each attempt does that, given `count=`. Clear the gradients before each attempt.",
-    ],
-)
+retrying = Exercise("13.2", "An update that finds its own k", answer="update_that_fits")
 
 
 @retrying.part("the update, and its k", points=2)
@@ -228,19 +209,7 @@ def _(update_that_fits: Any, case: Case) -> None:
         raise Wrong("no k fits, yet it returned as if it had made an update. Raise the error.")
 
 
-slicing = Exercise(
-    "13.3",
-    "A loss in slices",
-    answer="sliced_loss",
-    hints=[
-        "Slicing alone saves little, since each slice's logits are stored for backward.",
-        "Put both the scoring and the loss of a slice inside `mg.checkpoint`. Only one number then "
-        "comes out, and the logits are made again, a slice at a time, during backward.",
-        'Add up the slices\' losses with `reduction="sum"`, and divide once, by how many '
-        "labels are not padding.",
-    ],
-    watch=True,
-)
+slicing = Exercise("13.3", "A loss in slices", answer="sliced_loss", watch=True)
 
 
 def _expect_loss(got: Any, loss: Callable[..., mg.Tensor], ids: np.ndarray, pieces: int) -> None:
@@ -411,16 +380,7 @@ class Landscape:
 
 
 searching = Exercise(
-    "13.4",
-    "The cheapest recipe, in few trials",
-    answer="cheapest",
-    hints=[
-        "Draw the grid of k against level, and shade what fits. What shape is the edge?",
-        "For each k, only the lowest level that fits can win. A larger k never needs a higher one.",
-        "Start at k = 1 and the highest level. If it fits, note its cost and go down a level. If "
-        "not, go on to the next k. Stop when you leave the grid.",
-    ],
-    max_lines=2_000_000,
+    "13.4", "The cheapest recipe, in few trials", answer="cheapest", max_lines=2_000_000
 )
 
 

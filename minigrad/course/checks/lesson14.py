@@ -39,16 +39,7 @@ def _results(returned: Any, *names: str) -> Any:
     return returned
 
 
-halves = Exercise(
-    "14.1",
-    "Two halves of a softmax",
-    answer="combine",
-    hints=[
-        "The top of the whole row is the larger of the two tops.",
-        "Each total was summed under its own top. Multiply it by exp(its top - the new top).",
-    ],
-    errors={r"OverflowError": "exp overflowed. Take exp only of a difference of tops."},
-)
+halves = Exercise("14.1", "Two halves of a softmax", answer="combine")
 
 
 def _slips_in_total() -> dict[str, Callable[..., float]]:
@@ -114,17 +105,7 @@ causal = Exercise(
     "14.2",
     "Causal attention in tiles",
     answer="causal_attention",
-    hints=[
-        "Start from the lesson's `tiled_forward`. For each run of rows, which runs of columns "
-        "hold any key that those queries may see?",
-        "Only a tile on the diagonal needs a mask. Use `scores.masked_fill(future, -math.inf)`.",
-        "In a tile on the diagonal, the future is `mg.ones_like(scores).triu(1).bool()`.",
-    ],
     forbid=[F.scaled_dot_product_attention],
-    errors={
-        r"ZeroDivisionError": "The first rows met no tile. Do not skip the one on the diagonal.",
-        r"[Ss]hape|broadcast": "The last tiles may be smaller than `size`, and a mask must match.",
-    },
 )
 
 
@@ -242,17 +223,7 @@ def _(causal_attention: Any, case: Case) -> None:
             raise Wrong("large scores give nan. Subtract a running top, from -inf, before `exp`.")
 
 
-selective = Exercise(
-    "14.3",
-    "Recompute only what is cheap",
-    answer="gated_layer",
-    hints=[
-        "Compute the two wide products outside any checkpoint, so that they are stored.",
-        "The last linear layer stores its input. To drop that input, the layer must be inside the "
-        "checkpoint that makes it.",
-    ],
-    forbid=SUBLINEAR,
-)
+selective = Exercise("14.3", "Recompute only what is cheap", answer="gated_layer", forbid=SUBLINEAR)
 
 
 def _why_not_selective(case: Case, yours: Run) -> str:
@@ -320,13 +291,6 @@ three_products = Exercise(
     "14.4",
     "The loss in three products",
     answer="loss_and_gradients",
-    hints=[
-        "Cut the rows, not the vocabulary. A piece then holds whole rows of logits, so their "
-        "softmax is known at once.",
-        "The logits' gradient is (softmax - 1 at the label) / the number of all the rows. Use it "
-        "before you move to the next piece.",
-        "A piece gives its own rows of `grad_x`, but only one term of the sum in `grad_table`.",
-    ],
     forbid=[F.linear_cross_entropy],
 )
 

@@ -28,17 +28,7 @@ from minigrad.course.checking.values import (
 from minigrad.course.checking.words import show
 from minigrad.nn import functional as F
 
-floor = Exercise(
-    "15.1",
-    "The floor on each worker",
-    answer="floor_bytes",
-    hints=[
-        "Every parameter has a weight of 2 bytes. Only a trained one has a gradient, of 2 bytes, "
-        "and a master weight and two running means, of 4 bytes each.",
-        "Stage 1 divides the 12 bytes by the number of workers. Stage 2 divides the gradients "
-        "too, and stage 3 divides everything.",
-    ],
-)
+floor = Exercise("15.1", "The floor on each worker", answer="floor_bytes")
 
 
 def _floor(
@@ -122,15 +112,7 @@ def _(floor_bytes: Any, case: Case) -> None:
 
 
 quantized = Exercise(
-    "15.2",
-    "Frozen weights in one byte",
-    answer="quantized_linear",
-    hints=[
-        "`F.linear` stores its weight for the gradient of `x`. If that weight is a float32 copy, "
-        "every layer's copy stays alive until backward.",
-        "Make the copy inside `mg.checkpoint`, and use it there. Backward then makes it again.",
-    ],
-    forbid=SUBLINEAR,
+    "15.2", "Frozen weights in one byte", answer="quantized_linear", forbid=SUBLINEAR
 )
 
 
@@ -189,15 +171,7 @@ def _(quantized_linear: Any, case: Case) -> None:
     expect_memory(case, yours, target, right, advice=advice, slack=1.6, max_recompute=1)
 
 
-clipping = Exercise(
-    "15.3",
-    "Clipping a sharded gradient",
-    answer="clip_shard",
-    hints=[
-        "Every worker must multiply by the same factor, or the gradient would change direction.",
-        "Norms do not add up, but their squares do.",
-    ],
-)
+clipping = Exercise("15.3", "Clipping a sharded gradient", answer="clip_shard")
 
 
 def _on_worker_0(clip_shard: Any, shards: list[np.ndarray], limit: float) -> np.ndarray:
@@ -274,18 +248,7 @@ def _(clip_shard: Any, case: Case) -> None:
         expect("the shard", yours, right, dict.fromkeys(causes, yours))
 
 
-stochastic = Exercise(
-    "15.4",
-    "No master weights after all",
-    answer="round_randomly",
-    hints=[
-        "A number a tenth of the way from one bfloat16 to the next should go to the next one time "
-        "in ten.",
-        "`x.view(np.uint32)` gives the bits. The low 16 say how far x is towards the next "
-        "bfloat16, in 65,536ths.",
-        "Add a random integer below 65,536 to the bits, and then clear the low 16.",
-    ],
-)
+stochastic = Exercise("15.4", "No master weights after all", answer="round_randomly")
 
 
 @stochastic.part("right on average", points=3, cases=2)

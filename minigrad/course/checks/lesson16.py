@@ -42,16 +42,7 @@ def mean_square(model: Any, x: Any) -> Any:
     return (y * y).mean()
 
 
-counting = Exercise(
-    "16.1",
-    "Count each storage once",
-    answer="storage_bytes",
-    hints=[
-        "A view has no bytes of its own, and it keeps the whole of its base's storage alive.",
-        "`tensor.untyped_storage()` gives the same object for every view of one storage, so a set "
-        "of them has no repeats. Each has `.nbytes()`.",
-    ],
-)
+counting = Exercise("16.1", "Count each storage once", answer="storage_bytes")
 
 
 @counting.part("views and tied weights", points=1, cases=1)
@@ -106,16 +97,7 @@ def _(storage_bytes: Any, case: Case) -> None:
         expect(what, storage_bytes(tensors), right, mistakes, tolerance=0)
 
 
-storing = Exercise(
-    "16.2",
-    "What forward stores",
-    answer="activation_bytes",
-    hints=[
-        "Let `pack` add the tensor's storage to a set, and return the tensor as it is.",
-        "A Linear stores its weight too, and that is no activation. Take the parameters' storages "
-        "out of the set.",
-    ],
-)
+storing = Exercise("16.2", "What forward stores", answer="activation_bytes")
 
 
 @storing.part("a network's activations", points=2)
@@ -142,17 +124,7 @@ def _(activation_bytes: Any, case: Case) -> None:
     expect("the count", activation_bytes(model, x), (depth + 1) * one, mistakes, tolerance=0)
 
 
-steady = Exercise(
-    "16.3",
-    "The peak that lasts",
-    answer="steady_peak",
-    hints=[
-        "Adam makes its state in its first step. And from the second micro-batch of a window on, "
-        "the gradients are alive during forward.",
-        "Make one whole update before the tape starts. Then record an update of two micro-batches, "
-        "on a tape that is given the model and the optimizer.",
-    ],
-)
+steady = Exercise("16.3", "The peak that lasts", answer="steady_peak")
 
 
 @steady.part("with gradients and optimizer state alive", points=2)
@@ -215,15 +187,7 @@ def _(steady_peak: Any, case: Case) -> None:
 
 
 fitting = Exercise(
-    "16.4",
-    "A batch that cannot be split",
-    answer="make_it_fit",
-    hints=[
-        "BatchNorm needs the whole batch, so accumulation would change the gradient. Recompute.",
-        "With a `budget`, `mgt.sublinear` looks for the least recomputation that fits.",
-        "A budget bounds the rise. Take the parameters, the buffers and `x` away from `memory`.",
-    ],
-    unneeded=["model", "x"],
+    "16.4", "A batch that cannot be split", answer="make_it_fit", unneeded=["model", "x"]
 )
 
 
