@@ -15,6 +15,8 @@ ROOT = Path(__file__).parents[2]
 SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 360, "height": 740}}
 PATIENCE = 600_000  # milliseconds: enough for any busy machine, so that only a hang reaches it
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
+    --disable-component-update --disable-sync"""
 
 
 def pytest_addoption(parser):
@@ -105,7 +107,7 @@ def browser():
         pytest.fail("Install Chromium, or put its path in the variable CHROMIUM.", pytrace=False)
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
-        arguments = [offline, "--disable-gpu"]
+        arguments = [offline, *FLAGS.split()]
         yield playwright.chromium.launch(executable_path=path, args=arguments, timeout=PATIENCE)
 
 

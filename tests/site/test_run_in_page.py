@@ -1,8 +1,10 @@
 """The exercises and the playground, run in Chromium on the site's own Python."""
 
+import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from course_files import BLANKS, SOLUTIONS, cell, edit, handed_in, known, load, table
@@ -264,3 +266,21 @@ def test_a_browser_that_keeps_nothing_says_so(page, site):
     with page.expect_download() as download:
         page.get_by_role("link", name="Download my notebook").click()
     assert cell(load(download.value.path()), "1.1", "answer")["source"] == "mine = 1"
+
+
+def test_what_the_released_site_kept_in_the_browser_opens_whole(page, site):
+    kept = json.loads(Path(__file__).with_name("kept_by_ad95998.json").read_text("utf-8"))
+    written = {key.rpartition(":")[2]: json.loads(kept[key]) for key in kept if ":" in key}
+    page.goto(site + address(4))
+    page.evaluate("kept => Object.assign(localStorage, kept)", kept)
+    page.reload()
+    ids = "4.1", "4.2", "4.3"
+    answers = [written[f"ex4_{n}-answer"] for n in (1, 2, 3)]
+    assert [code_in(exercise(page, id)) for id in ids] == answers
+    expect(exercise(page, "4.1").locator(".run-mark")).to_contain_text("2 of 2")
+    assert "Hint 3 of" in press(exercise(page, "4.2"), "Hint", ".run-hints")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download my notebook").first.click()
+    assert [cell(load(download.value.path()), id, "answer")["source"] for id in ids] == answers
+    page.goto(site + "book/playground.html")
+    assert code_in(page.locator(".run-cell:visible")) == written["accumulation-example"]
