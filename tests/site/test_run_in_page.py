@@ -278,7 +278,7 @@ def test_what_the_released_site_kept_in_the_browser_opens_whole(page, site):
     answers = [written[f"ex4_{n}-answer"] for n in (1, 2, 3)]
     assert [code_in(exercise(page, id)) for id in ids] == answers
     expect(exercise(page, "4.1").locator(".run-mark")).to_contain_text("2 of 2")
-    assert "Hint 3 of" in press(exercise(page, "4.2"), "Hint", ".run-hints")
+    assert "Hint 2 of" in press(exercise(page, "4.2"), "Hint", ".run-hints")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download my notebook").first.click()
     assert [cell(load(download.value.path()), id, "answer")["source"] for id in ids] == answers
