@@ -9,10 +9,8 @@ from minigrad.amp import autocast
 from minigrad.backends import dtypes as _dtypes
 from minigrad.backends.devices import cuda, device, get_default_device, set_default_device
 from minigrad.backends.sizes import format_size
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
+from minigrad.core import Op, Tensor, apply
 from minigrad.core.switches import enable_grad, inference_mode, is_grad_enabled, no_grad
-from minigrad.core.tensor import Tensor
 from minigrad.errors import DeviceError, GraphError, OutOfMemoryError, ShapeError
 from minigrad.errors import missing as _missing
 from minigrad.memory.limit import memory_allocated, memory_limit

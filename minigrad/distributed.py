@@ -1,7 +1,5 @@
 """Data-parallel training over MPI. Start a script on two workers with `mpiexec -n 2 python ...`."""
 
-from __future__ import annotations
-
 import atexit
 import sys
 import time

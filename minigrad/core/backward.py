@@ -5,7 +5,7 @@ A node is younger than its parents, so in this order each gradient is complete b
 
 import heapq
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,20 +105,23 @@ def visit(node: Node, pending: Pending, queue: Queue) -> None:
             f"The backward of {node} returned {len(grads)} gradients for "
             f"{len(node.parents)} inputs. Return one for each, None where there is none."
         )
-    sends, owners = [], set()
-    for place, grad in enumerate(grads):
-        if grad is not None and (parent := node.parents[place]):
-            sends.append((parent, grad))
-            owner = id(grad if grad.base is None else grad.base)
-            if owner in owners:  # `add`, for one, hands the same bytes to both its inputs
-                allocation_of(grad).shared = True
-            owners.add(owner)
-    del grads, grad  # each gradient is freed as soon as it has been sent
+    sends = [(parent, g) for parent, g in zip(node.parents, grads) if parent and g is not None]
+    del grads, grad  # so that each gradient is freed as soon as it has been sent
+    if len(sends) > 1:
+        mark_shared(g for _, g in sends)
     while sends:
         parent, grad = sends.pop()
         if grad.shape != parent.shape or grad.dtype != parent.dtype:
             grad = fit(grad, parent, node)
         send(parent, grad, pending, queue)
+
+
+def mark_shared(grads: Iterable[Array]) -> None:
+    """`add`, for one, hands the same bytes to both its inputs. Neither may overwrite them."""
+    seen = set()
+    for allocation in map(allocation_of, grads):
+        allocation.shared |= allocation in seen
+        seen.add(allocation)
 
 
 def send(node: Node, grad: Array, pending: Pending, queue: Queue) -> None:

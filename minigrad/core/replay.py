@@ -4,8 +4,6 @@ What is replayed is the recorded ops, never the Python function that made them. 
 that was rebound since, a dropout mask and BatchNorm's running statistics cannot go wrong.
 """
 
-from __future__ import annotations
-
 import math
 import weakref
 from collections import Counter

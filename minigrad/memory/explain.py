@@ -1,7 +1,5 @@
 """A tape's peak in words."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import Any
 

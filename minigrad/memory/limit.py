@@ -1,7 +1,5 @@
 """Make any device as small as the card that you are planning for."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager

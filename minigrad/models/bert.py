@@ -1,11 +1,9 @@
 """BERT (Devlin et al., 2018) as a classifier, with the `state_dict` keys of Hugging Face's."""
 
-from __future__ import annotations
-
 import math
 
 from minigrad import nn
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.models.transformer import (
     check_heads,
     check_ids,

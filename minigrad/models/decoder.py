@@ -1,11 +1,9 @@
 """A GPT-2-style decoder (Radford et al., 2019), with the `state_dict` keys of Hugging Face's."""
 
-from __future__ import annotations
-
 import math
 
 from minigrad import nn
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.models.language import LanguageModel
 from minigrad.models.transformer import (
     causal_attention,

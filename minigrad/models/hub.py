@@ -1,7 +1,5 @@
 """Trained models, from Hugging Face or from a folder that holds the same files."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path
@@ -12,7 +10,7 @@ import numpy as np
 from minigrad import nn
 from minigrad.backends.devices import device
 from minigrad.backends.dtypes import FLOATS
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.models.decoder import gpt
 from minigrad.models.llama_decoder import Llama, llama
 from minigrad.models.resnet import resnet18, resnet50

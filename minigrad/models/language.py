@@ -1,10 +1,8 @@
 """What a language model does with the vector that its layers make for each token."""
 
-from __future__ import annotations
-
 from minigrad import nn
+from minigrad.core import Tensor
 from minigrad.core.switches import no_grad
-from minigrad.core.tensor import Tensor
 from minigrad.models.transformer import check_ids
 from minigrad.nn import functional as F
 from minigrad.ops.creation import rand

@@ -4,12 +4,10 @@ It differs from GPT-2 in four ways: RMS norm and no biases, a gated MLP, positio
 queries and keys, and key heads that are shared by groups of query heads.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from minigrad import nn
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.models.language import LanguageModel
 from minigrad.models.transformer import (
     causal_attention,

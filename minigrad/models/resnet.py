@@ -1,12 +1,10 @@
 """Residual networks (He et al., 2015), with the `state_dict` keys of torchvision and timm."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
 from minigrad import nn
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.nn import functional as F
 
 

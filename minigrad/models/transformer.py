@@ -1,11 +1,9 @@
 """What the transformers have in common."""
 
-from __future__ import annotations
-
 import math
 
 from minigrad import nn
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.errors import ShapeError
 from minigrad.nn import functional as F
 from minigrad.ops.creation import zeros

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.errors import ShapeError, missing
 from minigrad.ops.writes import fill_randomly, normal_, uniform_
 

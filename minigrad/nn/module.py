@@ -10,9 +10,9 @@ import numpy as np
 from minigrad.backends import dtypes
 from minigrad.backends.dtypes import FLOATS
 from minigrad.backends.mode import mode
+from minigrad.core import Tensor
 from minigrad.core.journal import note_rebinding, note_tensor
 from minigrad.core.switches import no_grad
-from minigrad.core.tensor import Tensor
 from minigrad.errors import ShapeError, name_as_missing
 
 

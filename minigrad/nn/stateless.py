@@ -1,77 +1,28 @@
 """The layers and losses that have settings and no parameters."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, dataclass_transform
 
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.nn import functional as F
 from minigrad.nn.module import Module
+from minigrad.ops import shapes
 from minigrad.ops.windows import Pair
 
 
-@dataclass(eq=False)
-class Dropout(Module):
-    """While training, zeroes each item with probability `p`."""
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
+class Calls(Module):
+    """A dataclass whose fields are the settings with which it calls a function."""
 
-    p: float = 0.5
-    inplace: bool = False  # it is ignored
+    def __init_subclass__(cls, function: Any = None) -> None:
+        if function:
+            dataclass(cls, eq=False)
+            cls._function = staticmethod(function)  # type: ignore[attr-defined]
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.p, self.training)
-
-
-@dataclass(eq=False)
-class _Pool(Module):
-    kernel_size: Pair
-    stride: Pair | None = None
-    padding: Pair = 0
-
-
-class MaxPool2d(_Pool):
-    """The largest pixel of each window."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.max_pool2d(x, self.kernel_size, self.stride, self.padding)
-
-
-class AvgPool2d(_Pool):
-    """The mean of each window."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
-
-
-@dataclass(eq=False)
-class AdaptiveAvgPool2d(Module):
-    """The mean of each cell of a grid of a given size."""
-
-    output_size: Any
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.adaptive_avg_pool2d(x, self.output_size)
-
-
-@dataclass(eq=False)
-class Upsample(Module):
-    """`F.interpolate`, as a module."""
-
-    size: Any = None
-    scale_factor: Any = None
-    mode: str = "nearest"
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.interpolate(x, self.size, self.scale_factor, self.mode)
-
-
-@dataclass(eq=False)
-class Flatten(Module):
-    """Merges dims: by default, all but the batch's."""
-
-    start_dim: int = 1
-    end_dim: int = -1
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.flatten(self.start_dim, self.end_dim)
+    def forward(self: Any, *inputs: Tensor, **named: Tensor) -> Tensor:
+        """Call the function, with this module's settings."""
+        settings = {f.name: getattr(self, f.name) for f in fields(self)}
+        return self._function(*inputs, **named, **settings)
 
 
 class Identity(Module):
@@ -81,130 +32,135 @@ class Identity(Module):
         return x
 
 
-@dataclass(eq=False, repr=False)
-class ReLU(Module):
-    """max(x, 0). `inplace` is ignored: an input that no derivative needs is freed anyway."""
+@dataclass(eq=False)
+class Dropout(Module):
+    """While training, zeroes each item with probability `p`."""
 
+    p: float = 0.5
     inplace: bool = False
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.relu()
+        return F.dropout(x, self.p, self.training)
 
 
-@dataclass(eq=False)
-class LeakyReLU(Module):
+class Flatten(Calls, function=shapes.flatten):
+    """Merges dims: by default, all but the batch's."""
+
+    start_dim: int = 1
+    end_dim: int = -1
+
+
+# Images
+
+
+class MaxPool2d(Calls, function=F.max_pool2d):
+    """The largest pixel of each window."""
+
+    kernel_size: Pair
+    stride: Pair | None = None
+    padding: Pair = 0
+
+
+class AvgPool2d(Calls, function=F.avg_pool2d):
+    """The mean of each window."""
+
+    kernel_size: Pair
+    stride: Pair | None = None
+    padding: Pair = 0
+
+
+class AdaptiveAvgPool2d(Calls, function=F.adaptive_avg_pool2d):
+    """The mean of each cell of a grid of a given size."""
+
+    output_size: Any
+
+
+class Upsample(Calls, function=F.interpolate):
+    """`F.interpolate`, as a module."""
+
+    size: Any = None
+    scale_factor: Any = None
+    mode: str = "nearest"
+
+
+# Activations
+
+
+class ReLU(Calls, function=F.relu):
+    """max(x, 0). `inplace` saves no memory: an input that no derivative needs is freed anyway."""
+
+    inplace: bool = False
+
+
+class LeakyReLU(Calls, function=F.leaky_relu):
     """x where it is positive, and else x * negative_slope."""
 
     negative_slope: float = 0.01
     inplace: bool = False
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.leaky_relu(x, self.negative_slope)
 
-
-@dataclass(eq=False)
-class SiLU(Module):
+class SiLU(Calls, function=F.silu):
     """x * sigmoid(x)."""
 
     inplace: bool = False
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.silu(x)
 
-
-@dataclass(eq=False)
-class Softmax(Module):
-    """exp(x), scaled to sum to 1 along `dim`."""
-
-    dim: int
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.softmax(self.dim)
-
-
-@dataclass(eq=False)
-class LogSoftmax(Module):
-    """The logarithm of `Softmax`."""
-
-    dim: int
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.log_softmax(self.dim)
-
-
-class Tanh(Module):
-    """The hyperbolic tangent."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.tanh()
-
-
-class Sigmoid(Module):
-    """1 / (1 + exp(-x))."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.sigmoid()
-
-
-@dataclass(eq=False)
-class GELU(Module):
+class GELU(Calls, function=F.gelu):
     """x P(X < x), for a standard normal X."""
 
     approximate: str = "none"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.gelu(x, self.approximate)
+
+class Tanh(Calls, function=F.tanh):
+    """The hyperbolic tangent."""
 
 
-@dataclass(eq=False, kw_only=True)
-class CrossEntropyLoss(Module):
+class Sigmoid(Calls, function=F.sigmoid):
+    """1 / (1 + exp(-x))."""
+
+
+class Softmax(Calls, function=F.softmax):
+    """exp(x), scaled to sum to 1 along `dim`."""
+
+    dim: int
+
+
+class LogSoftmax(Calls, function=F.log_softmax):
+    """The logarithm of `Softmax`."""
+
+    dim: int
+
+
+# Losses. PyTorch's first argument is a weight, which these lack, so settings go by name.
+
+
+class CrossEntropyLoss(Calls, function=F.cross_entropy):
     """`F.cross_entropy`, as a module."""
 
-    ignore_index: int = -100
-    reduction: str = "mean"
-
-    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        return F.cross_entropy(
-            logits, target, ignore_index=self.ignore_index, reduction=self.reduction
-        )
+    ignore_index: int = field(default=-100, kw_only=True)
+    reduction: str = field(default="mean", kw_only=True)
 
 
-@dataclass(eq=False, kw_only=True)
-class MSELoss(Module):
-    """`F.mse_loss`, as a module."""
-
-    reduction: str = "mean"
-
-    def forward(self, x: Tensor, target: Tensor) -> Tensor:
-        return F.mse_loss(x, target, self.reduction)
-
-
-@dataclass(eq=False, kw_only=True)
-class NLLLoss(Module):
+class NLLLoss(Calls, function=F.nll_loss):
     """`F.nll_loss`, as a module."""
 
-    ignore_index: int = -100
-    reduction: str = "mean"
-
-    def forward(self, x: Tensor, target: Tensor) -> Tensor:
-        return F.nll_loss(x, target, ignore_index=self.ignore_index, reduction=self.reduction)
+    ignore_index: int = field(default=-100, kw_only=True)
+    reduction: str = field(default="mean", kw_only=True)
 
 
-@dataclass(eq=False, kw_only=True)
-class BCELoss(Module):
+class MSELoss(Calls, function=F.mse_loss):
+    """`F.mse_loss`, as a module."""
+
+    reduction: str = field(default="mean", kw_only=True)
+
+
+class BCELoss(Calls, function=F.binary_cross_entropy):
     """`F.binary_cross_entropy`, as a module."""
 
-    reduction: str = "mean"
-
-    def forward(self, x: Tensor, target: Tensor) -> Tensor:
-        return F.binary_cross_entropy(x, target, reduction=self.reduction)
+    reduction: str = field(default="mean", kw_only=True)
 
 
-@dataclass(eq=False, kw_only=True)
-class BCEWithLogitsLoss(Module):
+class BCEWithLogitsLoss(Calls, function=F.binary_cross_entropy_with_logits):
     """`F.binary_cross_entropy_with_logits`, as a module."""
 
-    reduction: str = "mean"
-
-    def forward(self, x: Tensor, target: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(x, target, reduction=self.reduction)
+    reduction: str = field(default="mean", kw_only=True)

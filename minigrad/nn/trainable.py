@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends import Shape
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.nn import functional as F
 from minigrad.nn import init
 from minigrad.nn.module import Module, Parameter
@@ -246,12 +246,8 @@ class _BatchNorm(_Norm):
     ) -> None:
         if momentum is None:
             raise ValueError("Give BatchNorm a momentum, such as 0.1: it has no cumulative mean.")
-        self.num_features, self.eps, self.momentum, self.affine = (
-            num_features,
-            eps,
-            momentum,
-            affine,
-        )
+        self.num_features, self.affine = num_features, affine
+        self.eps, self.momentum = eps, momentum
         self.weight = _parameter(affine, (num_features,), device, dtype)
         self.bias = _parameter(affine, (num_features,), device, dtype)
         self.register_buffer("running_mean", zeros(num_features, device=device, dtype=dtype))

@@ -1,11 +1,9 @@
 """Gradient clipping."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from minigrad.backends.mode import mode
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.ops.creation import zeros
 from minigrad.ops.shapes import stack
 

@@ -9,8 +9,7 @@ import numpy as np
 from minigrad.backends import Shape
 from minigrad.backends.dtypes import FLOATS, is_half, is_real
 from minigrad.backends.mode import mode
-from minigrad.core.op import Op
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor
 from minigrad.errors import ShapeError
 from minigrad.ops.host import upload
 

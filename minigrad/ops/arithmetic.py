@@ -7,9 +7,7 @@ import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
 from minigrad.backends.dtypes import FLOATS
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.ops.arguments import common_dtype, matched, operand
 
 

@@ -13,15 +13,12 @@ import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
 from minigrad.backends.mode import mode
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, common_dtype, floating
 from minigrad.ops.dropout import check_probability, drop_at
 from minigrad.ops.random import next_seed
-from minigrad.ops.softmax import exp_less
-from minigrad.ops.tiles import advance_softmax, start_softmax, wide_dtype
+from minigrad.ops.softmax import advance_softmax, exp_less, start_softmax, wide_dtype
 
 ALL = slice(None)
 Block = tuple[slice, ...]  # a slice of each leading axis: some of the samples and heads

@@ -7,9 +7,7 @@ import numpy as np
 
 from minigrad.backends import Array, Backend, devices, dtypes
 from minigrad.backends.mode import mode
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.ops.function import Context, Function
 from minigrad.ops.host import upload
 

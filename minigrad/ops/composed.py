@@ -1,15 +1,16 @@
-"""Everyday functions of PyTorch's that need no op of their own."""
+"""Everyday functions of PyTorch's that are made of other ops."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from minigrad.backends import Array, Backend
 from minigrad.backends.dtypes import FLOATS
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_shape, axis_of, floating
-from minigrad.ops.checks import checked
 from minigrad.ops.creation import arange, rand, zeros
 from minigrad.ops.reductions import Extremes
 from minigrad.ops.shapes import cat
@@ -91,15 +92,10 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
     if not x.ndim or not 0 <= k <= x.size(dim):
         raise ShapeError(f"Cannot take {k} items from dim {dim} of {x.shape}. Lower k.")
     rows = x.detach().transpose(dim, -1)
-    limits = (
-        (-math.inf, math.inf)
-        if x.dtype.kind in FLOATS
-        else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    )
-    places, taken = (
-        arange(rows.size(-1), device=x.device),
-        zeros(rows.shape, dtype=bool, device=x.device),
-    )
+    integers = None if x.dtype.kind in FLOATS else np.iinfo(x.dtype)
+    limits = (integers.min, integers.max) if integers else (-math.inf, math.inf)
+    places = arange(rows.size(-1), device=x.device)
+    taken = zeros(rows.shape, dtype=bool, device=x.device)
     picks = [zeros(*rows.shape[:-1], 0, dtype=np.int64, device=x.device)]
     for _ in range(k):
         left = rows.masked_fill(taken, limits[not largest])
@@ -126,3 +122,18 @@ def multinomial(x: Tensor, num_samples: int, replacement: bool = False) -> Tenso
     shape = (*x.shape[:-1], num_samples if replacement else 1, x.size(-1))
     speeds = weights.unsqueeze(-2) / (1e-30 - (1 - rand(shape, device=x.device)).log())
     return speeds.argmax(-1) if replacement else topk(speeds.squeeze(-2), num_samples).indices
+
+
+@dataclass
+class Check(Op):
+    message: str
+    precision = "exact"
+
+    def forward(self, xp: Backend, x: Array, wrong: Array) -> Array:
+        xp.refuse(wrong, x, self.message, ValueError)
+        return x[...]
+
+
+def checked(x: Tensor, wrong: Tensor, message: str) -> Tensor:
+    """A view of x, unless an item is `wrong`. The first such goes in the message's `{}`."""
+    return apply(Check(message), x, wrong)

@@ -9,9 +9,7 @@ import numpy as np
 from minigrad.backends import Array, Backend, Shape, devices
 from minigrad.backends.dtypes import FLOATS, is_real
 from minigrad.backends.mode import mode
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_shape, common_dtype
 from minigrad.ops.host import Upload, upload

@@ -6,9 +6,7 @@ import numpy as np
 
 from minigrad.backends import Array, Backend
 from minigrad.backends.dtypes import is_half
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.ops.arguments import floating
 from minigrad.ops.random import next_seed
 

@@ -6,13 +6,8 @@ from typing import Any, ClassVar
 
 from minigrad.backends import Array, Backend
 from minigrad.backends.dtypes import FLOATS
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
-from minigrad.ops.arguments import (
-    common_dtype,
-    floating,
-    operand,
-)
+from minigrad.core import Tensor, apply
+from minigrad.ops.arguments import common_dtype, floating, operand
 from minigrad.ops.arithmetic import Broadcasting
 
 

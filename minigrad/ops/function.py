@@ -1,7 +1,5 @@
 """PyTorch's way to extend the engine: a forward and a backward written on tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -12,12 +10,12 @@ from minigrad.backends import Array
 from minigrad.backends.dtypes import FLOATS
 from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
+from minigrad.core import Tensor
 from minigrad.core.backward import Seed
 from minigrad.core.graph import Node
 from minigrad.core.replay import Segment
 from minigrad.core.run import run
 from minigrad.core.switches import no_grad
-from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError
 
 

@@ -10,9 +10,8 @@ import numpy as np
 from minigrad.backends import Array, Backend, MetaArray, Shape, devices
 from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
+from minigrad.core import Op, Tensor
 from minigrad.core.journal import note_tensor, open_journals
-from minigrad.core.op import Op
-from minigrad.core.tensor import Tensor
 from minigrad.errors import DeviceError, GraphError, ShapeError
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, check_input
 from minigrad.ops.creation import full
@@ -34,9 +34,8 @@ def pad(
     for axis, before, after in zip(reversed(range(x.ndim)), pad[::2], pad[1::2]):
         n, start = x.shape[axis], max(0, -before)
         stop = n - max(0, -after)
-        if start > stop or max(before, after) > {"reflect": n - 1, "circular": n}.get(
-            mode, math.inf
-        ):
+        most = {"reflect": n - 1, "circular": n}.get(mode, math.inf)
+        if start > stop or max(before, after) > most:
             raise ShapeError(f"A dim of {n} is too short for the padding {pad}. Pad it by less.")
         if mode == "constant":
             shapes = ((*x.shape[:axis], max(0, m), *x.shape[axis + 1 :]) for m in (before, after))

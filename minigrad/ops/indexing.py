@@ -12,9 +12,7 @@ import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
 from minigrad.backends.dtypes import is_half
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, axis_of, operand
 from minigrad.ops.host import upload

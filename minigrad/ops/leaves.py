@@ -3,8 +3,8 @@
 from typing import Any
 
 from minigrad.backends.ledger import allocation_of
+from minigrad.core import Tensor
 from minigrad.core.journal import note_rebinding, note_tensor
-from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError, ShapeError
 
 

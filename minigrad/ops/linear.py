@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import (
     RowByRow,

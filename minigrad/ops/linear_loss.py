@@ -5,14 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from minigrad.backends import Array, Backend
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, check_input, check_weights
 from minigrad.ops.losses import counted_labels, reduce_losses
-from minigrad.ops.softmax import exp_less
-from minigrad.ops.tiles import advance_softmax, start_softmax, wide_dtype
+from minigrad.ops.softmax import advance_softmax, exp_less, start_softmax, wide_dtype
 
 
 @dataclass

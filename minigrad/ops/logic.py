@@ -8,9 +8,7 @@ import numpy as np
 
 from minigrad.backends import Array, Backend
 from minigrad.backends.dtypes import FLOATS
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import broadcast, common_dtype, matched, operand
 from minigrad.ops.creation import arange, tensor

@@ -7,9 +7,7 @@ from typing import Any
 from minigrad.backends import Array, Backend, Shape
 from minigrad.backends.dtypes import is_half
 from minigrad.backends.mode import mode
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, floating, matched
 from minigrad.ops.arithmetic import Broadcasting
@@ -60,11 +58,8 @@ class CrossEntropy(Op):
 
     def backward(self, xp: Backend, grad: Array, logits: Array, labels: Array) -> Array:
         counted = labels != self.ignore_index
-        labels, grad, out = (
-            labels * counted,
-            xp.where(counted, grad, 0),
-            xp.empty(logits.shape, logits.dtype),
-        )
+        labels, grad = labels * counted, xp.where(counted, grad, 0)
+        out = xp.empty(logits.shape, logits.dtype)
         for run in xp.chunks(len(logits), logits.shape[1] * logits.itemsize, alike=True):
             p = out[run]
             softmax_into(xp, logits[run], p)

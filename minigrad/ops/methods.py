@@ -1,7 +1,7 @@
 """The one table that makes functions into a Tensor's methods: `x.tanh()` is `tanh(x)`."""
 
+from minigrad.core import Tensor
 from minigrad.core.backward import backward
-from minigrad.core.tensor import Tensor
 from minigrad.errors import name_as_missing
 from minigrad.ops import (
     arguments,

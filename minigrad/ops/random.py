@@ -3,8 +3,6 @@
 An op keeps its seed, so it draws the same numbers when it is replayed, and on every device.
 """
 
-from __future__ import annotations
-
 import operator
 import secrets
 

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 from minigrad.backends import Array, Backend, Shape
 from minigrad.backends.dtypes import FLOATS, is_half
 from minigrad.backends.mode import mode
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import Dims, axes_of
 
@@ -116,9 +114,8 @@ def _select(method: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     if not _count(x, dim) and method not in ("any", "all"):
         raise ShapeError(f"The shape {x.shape} has no items there to take the {method} of.")
     axes = axes_of(x, dim)  # NumPy's argmax takes one axis or None, and no tuple
-    y = apply(
-        Select(method, None if len(axes) == x.ndim else axes[0] if len(axes) == 1 else axes), x
-    )
+    some = axes[0] if len(axes) == 1 else axes
+    y = apply(Select(method, None if len(axes) == x.ndim else some), x)
     return y if keepdim else y.reshape([n for i, n in enumerate(y.shape) if i not in axes])
 
 

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import Dims, as_shape, axes_of, axis_of, common_dtype
 
@@ -137,11 +135,8 @@ def expand(x: Tensor, *sizes: Any) -> Tensor:
     sizes = as_shape(sizes)
     old = (1,) * (len(sizes) - x.ndim) + x.shape
     is_vague = -1 in sizes[: len(sizes) - x.ndim]  # a new dim has no length to keep
-    if (
-        is_vague
-        or len(old) != len(sizes)
-        or any(n != 1 and m not in (n, -1) for n, m in zip(old, sizes))
-    ):
+    can_grow = all(n == 1 or m in (n, -1) for n, m in zip(old, sizes))
+    if is_vague or len(old) != len(sizes) or not can_grow:
         raise ShapeError(f"Cannot expand {x.shape} to {sizes}: only a length of 1 can grow.")
     return apply(Expand(tuple(n if m == -1 else m for n, m in zip(old, sizes))), x)
 

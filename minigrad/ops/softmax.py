@@ -1,8 +1,9 @@
-"""Softmax and its logarithm, along the last axis, a few rows at a time."""
+"""Softmax and its logarithm: a few rows at a time, or for rows that arrive a tile at a time."""
+
+import numpy as np
 
 from minigrad.backends import Array, Backend
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor, apply
 from minigrad.ops.arguments import RowByRow, floating
 from minigrad.ops.arithmetic import product
 
@@ -75,3 +76,31 @@ class LogSoftmax(RowByRow):
 def log_softmax(x: Tensor, dim: int) -> Tensor:
     """The logarithm of softmax, without overflow. It saves its result."""
     return apply(LogSoftmax(), floating(x).transpose(dim, -1)).transpose(dim, -1)
+
+
+def wide_dtype(*arrays: Array) -> np.dtype:
+    """The dtype to compute a tile in. Sixteen bits are enough to store numbers, not to sum them."""
+    return np.dtype(np.float64 if any(x.itemsize == 8 for x in arrays) else np.float32)
+
+
+def start_softmax(xp: Backend, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Array, Array]:
+    """The running softmax's two numbers for each row, before any score has been seen.
+
+    `top` is the largest score so far, and `total` is the sum of exp(score - top). `top` starts
+    at the lowest finite number, because a masked score is -inf, and -inf - -inf would be nan.
+    """
+    return xp.full((*shape, 1), np.finfo(dtype).min, dtype), xp.zeros((*shape, 1), dtype)
+
+
+def advance_softmax(xp: Backend, scores: Array, top: Array, total: Array) -> Array:
+    """Take one more tile into `top` and `total`, and turn its scores into exp(score - top).
+
+    Whatever was summed under the old `top` must be multiplied by the factor that this returns.
+    """
+    new_top = xp.maximum(top, scores.max(axis=-1, keepdims=True))
+    xp.fuse(exp_less, scores, new_top, scores)
+    factor = xp.exp(top - new_top)
+    total *= factor
+    total += scores.sum(axis=-1, keepdims=True)
+    top[...] = new_top
+    return factor

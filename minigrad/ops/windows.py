@@ -13,9 +13,7 @@ import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
 from minigrad.backends.windows import Window
-from minigrad.core.op import Op
-from minigrad.core.scope import apply
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, check_input, check_weights
 
@@ -65,17 +63,14 @@ class Conv2d(Sliding):
         window = x_shape[1] * math.prod(self.kernel)
         per_image = max(window, weight_shape[0]) * math.prod(self.result_size(x_shape))
         # Each chunk reads all the weights, so large weights deserve large chunks.
-        return xp.chunks(
-            x_shape[0], 4 * per_image, max(COLUMN_BYTES, 4 * math.prod(weight_shape)), alike=True
-        )
+        least = max(COLUMN_BYTES, 4 * math.prod(weight_shape))
+        return xp.chunks(x_shape[0], 4 * per_image, least, alike=True)
 
     def _matrices(self, x: Array, rows: int) -> Array:
         """`x` as a matrix for each group. One group is no batch, since CuPy copies batches."""
-        return (
-            x.reshape(rows, -1)
-            if self.groups == 1
-            else x.reshape(self.groups, rows // self.groups, -1)
-        )
+        if self.groups == 1:
+            return x.reshape(rows, -1)
+        return x.reshape(self.groups, rows // self.groups, -1)
 
     def _columns(self, xp: Backend, x: Array) -> Array:
         return self._matrices(xp.unfold(self, x), x.shape[1] * math.prod(self.kernel))
@@ -174,11 +169,8 @@ def conv_transpose2d(
     axes = zip(x.shape[2:], *window, pair_of(output_padding))
     size = tuple((n - 1) * s - 2 * p + d * (k - 1) + extra + 1 for n, k, s, p, d, extra in axes)
     op = ConvTranspose2d(*window, groups, size)
-    if (
-        min(*size, *op.stride, *op.dilation) < 1
-        or min(op.padding) < 0
-        or op.result_size(size) != x.shape[2:]
-    ):
+    is_sound = min(*size, *op.stride, *op.dilation) >= 1 and min(op.padding) >= 0
+    if not is_sound or op.result_size(size) != x.shape[2:]:
         raise ShapeError(
             f"These settings would give images of {size}. Use strides of 1 or more, less padding, "
             "and an output_padding below the stride."
@@ -197,9 +189,8 @@ def _pool(kind: Any, x: Tensor, size: Pair, stride: Pair | None, padding: Pair) 
 def _planes(xp: Backend, *arrays: Array) -> Iterator[list[Array]]:
     """Pooling treats every channel of every image alike: a few at a time, as (n, 1, H, W)."""
     stacks = [a.reshape(a.shape[0] * a.shape[1], 1, *a.shape[2:]) for a in arrays]
-    for planes in xp.chunks(
-        len(stacks[0]), 4 * math.prod(arrays[0].shape[2:]), COLUMN_BYTES, alike=True
-    ):
+    plane_bytes = 4 * math.prod(arrays[0].shape[2:])
+    for planes in xp.chunks(len(stacks[0]), plane_bytes, COLUMN_BYTES, alike=True):
         yield [stack[planes] for stack in stacks]
 
 

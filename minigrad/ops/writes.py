@@ -8,11 +8,10 @@ from minigrad.backends import Array, Backend
 from minigrad.backends.dtypes import is_half
 from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
+from minigrad.core import Op, Tensor
 from minigrad.core.journal import open_journals
-from minigrad.core.op import Op
 from minigrad.core.replay import preserve
 from minigrad.core.scope import unpack
-from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError, ShapeError
 from minigrad.ops.arguments import RANK, broadcast, common_dtype, operand
 from minigrad.ops.creation import draw

@@ -1,7 +1,5 @@
 """Gradient accumulation, with every detail that it takes to equal one large batch."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.errors import GraphError
 from minigrad.nn.utils import clip_grad_norm_
 from minigrad.optim.optimizer import Optimizer

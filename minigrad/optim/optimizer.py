@@ -1,7 +1,5 @@
 """What all optimizers share."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Callable, Iterable
@@ -10,8 +8,7 @@ from typing import Any
 from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
 from minigrad.backends.probe import probe
-from minigrad.core.op import Op
-from minigrad.core.tensor import Tensor
+from minigrad.core import Op, Tensor
 from minigrad.nn.module import clear_gradients
 from minigrad.ops.creation import zeros_like
 from minigrad.ops.writes import write

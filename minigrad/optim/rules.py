@@ -1,13 +1,11 @@
 """SGD, Adam and AdamW. Each update is one op that works in place, a few rows at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any
 
 from minigrad.backends import Array, Backend
-from minigrad.core.op import Op
+from minigrad.core import Op
 from minigrad.optim.optimizer import Optimizer
 
 

@@ -1,12 +1,10 @@
 """Loss scaling, which lifts small gradients into the range that float16 can hold."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 from minigrad.backends.mode import mode
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.errors import GraphError
 from minigrad.ops.shapes import stack
 from minigrad.optim.optimizer import Optimizer

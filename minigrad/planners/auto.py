@@ -1,7 +1,5 @@
 """The default: let the other planners compete, and polish what each finds."""
 
-from __future__ import annotations
-
 from minigrad.planners.genetic import genetic
 from minigrad.planners.greedy import Descent
 from minigrad.planners.grid import grid

@@ -1,7 +1,5 @@
 """Ways to write a schedule down, so that a planner has only to make the choices."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """MegEngine's search: breed the grid's cuts, so that blocks need not all be of one size."""
 
-from __future__ import annotations
-
 import random
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """No blocks: find the peak, and drop whichever idle value is the cheapest to bring back."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterator
 

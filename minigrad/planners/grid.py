@@ -1,7 +1,5 @@
 """The search of Chen, Xu, Zhang and Guestrin (2016): blocks of equal bytes, not of equal length."""
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

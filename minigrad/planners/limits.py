@@ -1,7 +1,5 @@
 """What the searches share: what makes one schedule better than another."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence

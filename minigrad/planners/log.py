@@ -1,7 +1,5 @@
 """Checkpoints inside checkpoints: keep the middle, finish the second half, redo the first."""
 
-from __future__ import annotations
-
 from minigrad.planners.build import from_sweeps
 from minigrad.planners.limits import ONE_FORWARD, Limits
 from minigrad.planners.schedule import Graph

@@ -8,8 +8,6 @@ Any other graph is treated as a chain whose links are all the values that cross 
 where it has to round to `STAGES` and `LEVELS`, the plan is good but need not be the best.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cache
 

@@ -1,7 +1,5 @@
 """Lesson 5's rule, applied blindly: √n blocks of √n steps each."""
 
-from __future__ import annotations
-
 import math
 
 from minigrad.planners.build import from_cuts

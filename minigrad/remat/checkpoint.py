@@ -1,7 +1,5 @@
 """Checkpoints: keep a segment's inputs, drop what it computes, and replay that for backward."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any, TypeVar

@@ -10,10 +10,10 @@ from minigrad.backends.devices import Device
 from minigrad.backends.ledger import Allocation, allocation_of
 from minigrad.backends.mode import mode
 from minigrad.backends.probe import Cost, probe
+from minigrad.core import Op, Tensor
 from minigrad.core.backward import Seed
 from minigrad.core.graph import Node, ancestry, clock
 from minigrad.core.journal import Journal, note_tensor, open_journals
-from minigrad.core.op import Op
 from minigrad.core.replay import (
     MISSING,
     Dropped,
@@ -24,7 +24,6 @@ from minigrad.core.replay import (
     materialise,
     watched,
 )
-from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError
 from minigrad.ops.host import Handover
 from minigrad.ops.random import get_rng_state, set_rng_state

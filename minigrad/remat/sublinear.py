@@ -1,7 +1,5 @@
 """`sublinear`: record a function, plan what to keep and what to replay, and run the plan."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from types import MethodType

@@ -1,7 +1,5 @@
 """States on disk, in the safetensors format: PyTorch reads it too, and loading runs no code."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import os
@@ -11,7 +9,7 @@ from typing import Any
 
 from minigrad.backends import dtypes
 from minigrad.backends.devices import Device
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.errors import how_to_install
 from minigrad.memory.files import write_whole
 from minigrad.ops.host import upload

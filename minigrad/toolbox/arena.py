@@ -1,7 +1,5 @@
 """Sharing: buffers that are never alive together can have the same addresses."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Swapping: a saved value waits for backward somewhere else, and frees its bytes on the device."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import weakref
@@ -19,11 +17,10 @@ from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
 from minigrad.backends.probe import BYTE_COST
 from minigrad.backends.sizes import format_size, parse_size
-from minigrad.core.op import Op
+from minigrad.core import Op, Tensor
 from minigrad.core.replay import Segment
 from minigrad.core.run import run
 from minigrad.core.scope import Scope
-from minigrad.core.tensor import Tensor
 from minigrad.ops.host import Upload
 from minigrad.ops.shapes import Reshape
 

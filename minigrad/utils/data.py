@@ -1,13 +1,11 @@
 """Cutting a dataset into batches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from minigrad.core.tensor import Tensor
+from minigrad.core import Tensor
 from minigrad.errors import ShapeError, missing
 from minigrad.ops.creation import tensor
 from minigrad.ops.random import next_seed

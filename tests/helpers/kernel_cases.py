@@ -7,8 +7,9 @@ from minigrad.ops import (
     arguments,
     arithmetic,
     attention,
+    batch_norm,
     casts,
-    checks,
+    composed,
     creation,
     dropout,
     elementwise,
@@ -31,7 +32,7 @@ ABSTRACT = (
     windows.Sliding,
     arithmetic.Broadcasting,
     arguments.RowByRow,
-    norms.ByChannel,
+    batch_norm.ByChannel,
 )
 
 
@@ -69,7 +70,7 @@ def cases():
         (logic.Where(), x, y, x > y),
         (logic.Logic("less"), x, y),
         (arithmetic.Power(), x, y),
-        (checks.Check("{}"), x, x < 0),
+        (composed.Check("{}"), x, x < 0),
         (losses.BinaryCrossEntropy(), x / 2, y / 2),
         (
             windows.ConvTranspose2d(two, two, (0, 0), one, 1, (80, 80)),
@@ -83,9 +84,9 @@ def cases():
         (linear.Linear(), x.reshape(10, 100, 600), y[:600], row),
         (norms.LayerNorm(1e-5), x, row, row),
         (norms.RmsNorm(1e-5), x, row),
-        (norms.Moments(), images),
-        (norms.BatchNorm(1e-5, True), images, channel, channel, channel, channel),
-        (norms.BatchNorm(1e-5, True), x, row, row, row, row),
+        (batch_norm.Moments(), images),
+        (batch_norm.BatchNorm(1e-5, True), images, channel, channel, channel, channel),
+        (batch_norm.BatchNorm(1e-5, True), x, row, row, row, row),
         (reductions.Sum((1,)), x),
         (reductions.Select("max", 1), x),
         (reductions.Select("argmax", 1), x),
