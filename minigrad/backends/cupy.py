@@ -12,6 +12,7 @@ import numpy as np
 from minigrad.backends.cupy_loader import load_cupy
 from minigrad.backends.fusion import Kernel, fused
 from minigrad.backends.numpy import LONG_SUM, Array, Backend, Formula, Shape
+from minigrad.backends.pool import SortedPool
 from minigrad.backends.windows import Window
 
 
@@ -24,13 +25,17 @@ class CuPyBackend(Backend):
 
     def __init__(self) -> None:
         self.module = load_cupy()
+        self.pool = SortedPool(self.module)
         super().__init__()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.pool.call(function, *arguments)
 
     def upload(self, make: Callable[[], np.ndarray], shape: Shape, dtype: np.dtype) -> Array:
         return self.module.asarray(make())
 
     def download(self, array: Array) -> np.ndarray:
-        return self.module.asnumpy(array)
+        return self.call(self.module.asnumpy, array)  # which first packs a view, on the card
 
     def synchronize(self) -> None:
         self.module.cuda.get_current_stream().synchronize()

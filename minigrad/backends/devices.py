@@ -9,7 +9,7 @@ from minigrad.backends import Backend, CuPyBackend, MetaBackend
 from minigrad.backends.ledger import Ledger
 from minigrad.backends.meta_cupy import CuPyMetaBackend
 from minigrad.backends.mode import mode
-from minigrad.errors import DeviceError
+from minigrad.errors import DeviceError, OutOfMemoryError
 
 BACKENDS: dict[str, type[Backend]] = {"cpu": Backend, "cuda": CuPyBackend, "meta": MetaBackend}
 
@@ -20,6 +20,11 @@ class Device:
     def __init__(self, name: str, xp: Backend) -> None:
         self.type, self.xp, self.ledger = name, xp, Ledger()
         self._outer: list[Device] = []
+
+    def shortage(self, op: str, error: MemoryError) -> OutOfMemoryError:
+        """Our error, with its advice, in place of the one that NumPy or CuPy has raised."""
+        error.__traceback__ = error.__context__ = None  # their frames hold a kernel's temporaries
+        return self.ledger.shortage(f"{op} asked for more than {self} has ({error})")
 
     def __enter__(self) -> Device:
         self._outer.append(mode.device)

@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad.backends import Array, Backend
 from minigrad.backends.mode import mode
-from minigrad.backends.probe import predict, probe
+from minigrad.backends.probe import probe
 from minigrad.backends.sizes import format_size
 from minigrad.errors import OutOfMemoryError
 
@@ -67,7 +67,6 @@ class Ledger:
     """
 
     kernels = kernels_anywhere = 0  # how many have been admitted, here and on all devices
-    predict = staticmethod(predict)  # on meta, a kernel's results come from its measured cost
 
     def __init__(self) -> None:
         self.alive: set[Allocation] = set()
@@ -88,7 +87,7 @@ class Ledger:
         """
         owner = array if array.base is None else array.base
         if not array.flags.c_contiguous or (owner is not array and array.nbytes != owner.nbytes):
-            array = owner = array.copy()
+            array = owner = device.xp.call(array.copy)
         elif not array.ndim and isinstance(array, np.generic):  # NumPy reduces to scalars
             array = owner = np.asarray(array)
         entry = Allocation(owner, self._forget)

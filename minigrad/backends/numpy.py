@@ -35,6 +35,10 @@ class Backend:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.module, name)  # one that the module loads only when it is asked for
 
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function that makes arrays. A GPU chooses the memory that they take."""
+        return function(*arguments)
+
     def upload(self, make: Callable[[], np.ndarray], shape: Shape, dtype: np.dtype) -> Array:
         """Bring the new host array `make()` to this device. Meta never calls `make`."""
         return make()

@@ -11,6 +11,7 @@ from minigrad.backends import Array
 from minigrad.backends.devices import Device
 from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
+from minigrad.backends.probe import predict
 
 KIND_MADE_IN = {"backward": "backward", "step": "scratch"}  # and in other phases, "activation"
 
@@ -35,18 +36,19 @@ def run(
         kernel = kernel if device.type == "meta" else partial(kernel, out=spare)
     try:
         if device.type == "meta":
-            returned = ledger.predict(kernel, arrays, xp)
+            returned = predict(kernel, arrays, xp)
+        elif device.type == "cuda":
+            returned = QUIET.copy().run(xp.call, kernel, xp, *arrays)
         elif phase == "backward":  # which is quiet from start to end
             returned = kernel(xp, *arrays)
         else:
             returned = QUIET.copy().run(kernel, xp, *arrays)
+        results = []
+        for array in (returned,) if returned is None or hasattr(returned, "dtype") else returned:
+            if array is not None and allocation_of(array) is None:  # so it is no view of an input
+                kind = KIND_MADE_IN.get(phase) or ("activation" if arrays else "input")
+                array = ledger.add(array, device, kind, name, phase)
+            results.append(array)
     except MemoryError as error:  # NumPy's and CuPy's own
-        raise ledger.shortage(f"{name} asked for more than {device} has ({error})") from None
-
-    results = []
-    for array in (returned,) if returned is None or hasattr(returned, "dtype") else returned:
-        if array is not None and allocation_of(array) is None:  # so it is no view of an input
-            kind = KIND_MADE_IN.get(phase) or ("activation" if arrays else "input")
-            array = ledger.add(array, device, kind, name, phase)
-        results.append(array)
+        raise device.shortage(name, error) from None
     return results

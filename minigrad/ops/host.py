@@ -63,7 +63,10 @@ def numpy(x: Tensor) -> np.ndarray:
         raise DeviceError(
             'A tensor on "meta" has a shape and no values. To read it, use "cpu" or "cuda".'
         )
-    return x.device.xp.download(x._array)
+    try:
+        return x.device.xp.download(x._array)
+    except MemoryError as error:
+        raise x.device.shortage("numpy", error) from None
 
 
 def item(x: Tensor) -> Any:

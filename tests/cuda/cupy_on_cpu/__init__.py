@@ -18,7 +18,8 @@ What it cannot show:
 - Races. Threads and kernels run one after another, so atomic additions have a fixed order.
 - A card's last bits. A card fuses multiply-adds, flushes float32 subnormals to zero, and has its
   own `exp` and `log`. cuBLAS and CUB add in other orders than NumPy.
-- Memory outside the pool's arrays: the context, and cuBLAS's and CUB's workspaces.
+- Memory outside the pool's arrays: the context, streams, kernels' code, and cuBLAS's and CUB's
+  workspaces. Nor the gaps in the pages that a card shares among blocks of 1 MiB or less.
 - A host pointer passed to a kernel, since host and device memory are the same.
 - CUB's block reductions, which CuPy prefers on a card. Its general reduction kernel runs instead.
 - Complex numbers, sorting, warp shuffles, cuRAND and the other libraries. These raise.
@@ -28,9 +29,9 @@ import sys
 
 from . import build, cub, cublas, kernels, runtime
 from .calls import Calls, dry, record
-from .runtime import OverlappingCopyError
+from .runtime import OverlappingCopyError, card
 
-__all__ = ["Calls", "OverlappingCopyError", "dry", "install", "is_installed", "record"]
+__all__ = ["Calls", "OverlappingCopyError", "card", "dry", "install", "is_installed", "record"]
 
 _installed = False
 

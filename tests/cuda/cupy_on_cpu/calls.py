@@ -14,6 +14,7 @@ class Calls:
     cublas: int = 0
     cub: int = 0
     memsets: int = 0
+    allocations: int = 0  # of the card's memory, which the pool makes when it has no block to reuse
     device_copies: int = 0
     traffic: list[tuple[str, int]] = field(default_factory=list)  # "to host" or "to device", bytes
     overlaps: list[tuple[int, int]] = field(default_factory=list)  # refused: bytes apart, bytes

@@ -2,6 +2,7 @@
 // Those with work to do pass their arguments on to the Python function of the same name.
 #include <cstdint>
 #include <cstdlib>
+#include <unordered_map>
 
 // The little that is needed of Python's stable ABI, declared here so that Python.h need not exist.
 extern "C" {
@@ -13,6 +14,9 @@ void Py_DecRef(PyObject* object);
 }
 
 static PyObject* python;  // runtime.py
+
+// What each block takes of the card. It is never destroyed, since CuPy frees until the very end.
+static auto& blocks = *new std::unordered_map<intptr_t, size_t>;
 
 // A null result means that Python raised. CuPy then sees 0, and looks for the exception.
 static intptr_t as_integer(PyObject* result) {
@@ -30,6 +34,10 @@ PyObject* return_none() { return Py_BuildValue(""); }
 PyObject* return_success() { return Py_BuildValue("i", 0); }
 intptr_t return_zero() { return 0; }
 intptr_t return_one() { return 1; }
+intptr_t new_stream() {
+    static intptr_t last = 2;  // the handles up to 2 are CUDA's own
+    return ++last;
+}
 int return_version() { return 13000; }
 int return_major_version() { return 13; }
 
@@ -41,8 +49,19 @@ intptr_t allocate(size_t size) {
     return as_integer(PyObject_CallMethod(python, "allocate", "k", size));
 }
 
+size_t bytes_taken;
+
+// As a card does, it gives a block of more than 1 MiB whole pages of 2 MiB.
+intptr_t allocate_on_card(size_t size) {
+    size_t page = 2 << 20, taken = size > page / 2 ? (size + page - 1) / page * page : size;
+    intptr_t pointer = as_integer(PyObject_CallMethod(python, "allocate_on_card", "kk", size, taken));
+    if (pointer) bytes_taken += blocks[pointer] = taken;
+    return pointer;
+}
+
 // Not through Python, because CuPy still frees memory while Python shuts down.
 PyObject* release(void* pointer) {
+    if (auto block = blocks.extract(intptr_t(pointer))) bytes_taken -= block.mapped();
     free(pointer);
     return return_none();
 }

@@ -7,11 +7,12 @@ list before `import cupy` sends all their calls to runtime.cpp, and from there t
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 from . import build, calls, kernels
 
-MEMORY_BYTES = 16 * 2**30
 ALIGNMENT = 512
 TO_DEVICE, TO_HOST = 1, 2  # cudaMemcpyKind
 OUT_OF_MEMORY = 2  # cudaError_t
@@ -36,7 +37,9 @@ RUNTIME = {
     "return_major_version": ["_getCUDAMajorVersion"],
     "attribute": ["deviceGetAttribute"],
     "memory_info": ["memGetInfo"],
-    "allocate": ["malloc", "hostAlloc"],
+    "new_stream": ["streamCreate", "streamCreateWithFlags", "streamCreateWithPriority"],
+    "allocate": ["hostAlloc"],
+    "allocate_on_card": ["malloc"],
     "release": ["free", "freeHost"],
     "copy": ["memcpy", "memcpyAsync"],
     "fill": ["memset", "memsetAsync"],
@@ -49,6 +52,7 @@ DRIVER = {
     "launch": ["launchKernel", "launchCooperativeKernel"],
 }
 
+_capacity = 16 * 2**30
 _modules: dict[int, str] = {}  # by handle, as are the functions
 _functions: dict[int, kernels.Kernel] = {}
 
@@ -89,8 +93,30 @@ def attribute(which: int) -> int:
 
 
 def memory_info() -> tuple[int, int]:
-    """Free and total bytes. No sum is kept: to run out of memory, set a limit on the pool."""
-    return MEMORY_BYTES, MEMORY_BYTES
+    """Free and total bytes."""
+    return _capacity - ctypes.c_size_t.in_dll(build.library(), "bytes_taken").value, _capacity
+
+
+@contextmanager
+def card(free: int) -> Iterator[None]:
+    """For one block, a card that has this many bytes to give beside those that are taken."""
+    global _capacity
+    before = _capacity
+    _capacity += free - memory_info()[0]
+    try:
+        yield
+    finally:
+        _capacity = before
+
+
+def allocate_on_card(size: int, taken: int) -> int:
+    from cupy_backends.cuda.api.runtime import CUDARuntimeError
+
+    if taken > memory_info()[0]:
+        raise CUDARuntimeError(OUT_OF_MEMORY)
+    for record in calls.open_records:
+        record.allocations += 1
+    return allocate(size)
 
 
 def allocate(size: int) -> int:
@@ -98,7 +124,7 @@ def allocate(size: int) -> int:
 
     pointer = ctypes.c_void_p()  # the C library, which runtime.cpp links to, fills it in
     request = (ctypes.byref(pointer), ctypes.c_size_t(ALIGNMENT), ctypes.c_size_t(size))
-    if size > MEMORY_BYTES or build.library().posix_memalign(*request) != 0:
+    if build.library().posix_memalign(*request) != 0:
         raise CUDARuntimeError(OUT_OF_MEMORY)
     if not calls.is_dry():
         ctypes.memset(pointer, 0xFF, size)  # NaN in every float, so a read of fresh memory shows
