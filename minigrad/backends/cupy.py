@@ -1,7 +1,5 @@
 """The cuda backend. CuPy is imported only when the device is first asked for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache
@@ -26,6 +24,7 @@ class CuPyBackend(Backend):
     def __init__(self) -> None:
         self.module = load_cupy()
         self.pool = SortedPool(self.module)
+        self.compile = cache(self.module.ElementwiseKernel)
         super().__init__()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -44,7 +43,7 @@ class CuPyBackend(Backend):
         if not (kernel := fused(formula, arguments)):
             return super().fuse(formula, *arguments)
         parts = _declare(kernel.inputs), _declare(kernel.outputs), "\n".join(kernel.lines)
-        launch = _compile(self.ElementwiseKernel, *parts, "minigrad_fused")
+        launch = self.compile(*parts, "minigrad_fused")
         launch(*kernel.inputs.values(), *kernel.outputs.values())
 
     def sum_of(self, formula: Formula, *arguments: Any, axis: int) -> Array:
@@ -78,10 +77,9 @@ class CuPyBackend(Backend):
             term=kernel.result,
         )
         inputs = [f"raw {_name_of(x.dtype)} {name}_table" for name, x in arrays.items()]
-        inputs += [_declare(numbers)] * bool(numbers) + ["int64 count, int64 length, int32 lanes"]
-        launch = _compile(
-            self.ElementwiseKernel, ", ".join(inputs), "raw F total", code, "minigrad_sum", False
-        )
+        inputs += [f"{_name_of(x.dtype)} {name}" for name, x in numbers.items()]
+        declared = ", ".join([*inputs, "int64 count, int64 length, int32 lanes"])
+        launch = self.compile(declared, "raw F total", code, "minigrad_sum", reduce_dims=False)
         tables = [x if x.shape == shape else self.broadcast_to(x, shape) for x in arrays.values()]
         total = self.empty((count, 1) if axis else (1, count), dtype)
         threads = math.ceil(count * lanes / block) * block
@@ -91,18 +89,13 @@ class CuPyBackend(Backend):
 
     def unfold(self, window: Window, x: Array) -> Array:
         columns = self.empty(window.columns_shape(self, x.shape), x.dtype)
-        launch = _compile(self.ElementwiseKernel, GEOMETRY, "raw F out", UNFOLD, "minigrad_unfold")
+        launch = self.compile(GEOMETRY, "raw F out", UNFOLD, "minigrad_unfold")
         launch(x, *_geometry(window, x.shape), columns, size=columns[:, 0].size)
         return columns
 
     def fold(self, window: Window, columns: Array, out: Array) -> None:
-        launch = _compile(self.ElementwiseKernel, GEOMETRY, "F out", FOLD, "minigrad_fold")
+        launch = self.compile(GEOMETRY, "F out", FOLD, "minigrad_fold")
         launch(columns, *_geometry(window, out.shape), out)
-
-
-@cache
-def _compile(kind: Any, *source: Any) -> Any:
-    return kind(*source)
 
 
 @cache

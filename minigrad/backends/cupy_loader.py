@@ -1,7 +1,5 @@
 """Import CuPy and try it, so that whatever is missing shows now and not in mid-lesson."""
 
-from __future__ import annotations
-
 import importlib
 import textwrap
 import warnings

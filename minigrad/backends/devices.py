@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from minigrad.backends import Backend, CuPyBackend, MetaBackend
+from minigrad.backends import Backend, CuPyBackend, CuPyMetaBackend, MetaBackend
 from minigrad.backends.ledger import Ledger
-from minigrad.backends.meta_cupy import CuPyMetaBackend
 from minigrad.backends.mode import mode
 from minigrad.errors import DeviceError, OutOfMemoryError
 

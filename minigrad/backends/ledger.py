@@ -66,13 +66,14 @@ class Ledger:
     ignores an interrupt that arrives inside one of our own.
     """
 
-    kernels = kernels_anywhere = 0  # how many have been admitted, here and on all devices
+    kernels_anywhere = 0  # how many have been admitted, on all devices
 
     def __init__(self) -> None:
         self.alive: set[Allocation] = set()
         self._forget = self.alive.discard
         self.tapes: list[Any] = []
         self.limits: list[int] = []
+        self.kernels = 0  # how many have been admitted here
         # While it is watched: a running total, a second weak reference for each entry in that
         # total, and the entries that have died since `used` last looked.
         self._total = 0
@@ -132,14 +133,15 @@ class Ledger:
         self, kernel: Any, arrays: Sequence[Array], xp: Backend, phase: str, spare: Array
     ) -> None:
         """Called before a kernel while any device is watched: obey limits, and tell the tapes."""
-        Ledger.kernels_anywhere, self.kernels = Ledger.kernels_anywhere + 1, self.kernels + 1
+        Ledger.kernels_anywhere += 1
+        self.kernels += 1
         if not (self.tapes or self.limits):
             return
         name, cost = kernel.__self__.name, probe(kernel, arrays, xp)
         self.require(cost.nbytes + cost.scratch - getattr(spare, "nbytes", 0), name)
         if spare is not None:
             self._freed[allocation_of(spare)] = None
-        self.used()
+        self.used()  # so that the tapes hear what was freed before this kernel
         for tape in self.tapes:
             tape._kernel(name, phase, cost.work, cost.scratch)
 

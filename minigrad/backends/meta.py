@@ -1,15 +1,16 @@
-"""The meta backend: the part of NumPy's namespace that kernels use, on arrays with no bytes."""
-
-from __future__ import annotations
+"""The meta backends: the part of NumPy's namespace that kernels use, on arrays with no bytes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from minigrad.backends.meta_array import MetaArray, Tally
-from minigrad.backends.numpy import Array, Backend, Shape
+from minigrad.backends.cupy import CuPyBackend
+from minigrad.backends.fusion import Kernel, fused
+from minigrad.backends.meta_array import CuPyMetaArray, MetaArray, Tally
+from minigrad.backends.numpy import Array, Backend, Formula, Shape
+from minigrad.backends.windows import Window
 from minigrad.errors import DeviceError
 
 
@@ -19,7 +20,7 @@ class MetaBackend(Backend):
     array_type = MetaArray
 
     def __init__(self, chunk_bytes: int = Backend.chunk_bytes) -> None:
-        self.chunk_bytes, self.tally = chunk_bytes, Tally(array_type=self.array_type)
+        self.chunk_bytes, self.tally = chunk_bytes, Tally(self.array_type)
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(np, name)
@@ -79,3 +80,37 @@ class MetaBackend(Backend):
     def where(self, condition: Array, a: Array, b: Array) -> MetaArray:
         shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in (condition, a, b)))
         return self.empty(shape, np.result_type(*(getattr(x, "dtype", x) for x in (a, b))))
+
+
+class CuPyMetaBackend(MetaBackend):
+    """Predicts `CuPyBackend`, on a machine that need not have CuPy."""
+
+    like, array_type, image_axes = "cuda", CuPyMetaArray, CuPyBackend.image_axes
+
+    def __init__(self, chunk_bytes: int = CuPyBackend.chunk_bytes) -> None:
+        super().__init__(chunk_bytes)
+
+    def _count(self, kernel: Kernel, arguments: Sequence[Any]) -> Shape:
+        """Add a fused kernel's steps to the tally, and return the shape that it runs over."""
+        shapes = [x.shape for x in arguments if isinstance(x, MetaArray)]
+        shape = np.broadcast_shapes(*shapes)
+        self.tally.count(math.prod(shape) * (len(kernel.lines) - len(shapes) - len(kernel.outputs)))
+        return shape
+
+    def fuse(self, formula: Formula, *arguments: Any) -> None:
+        if kernel := fused(formula, arguments):
+            self._count(kernel, arguments)
+        else:
+            super().fuse(formula, *arguments)
+
+    def sum_of(self, formula: Formula, *arguments: Any, axis: int) -> Array:
+        if not (kernel := fused(formula, arguments)):
+            return super().sum_of(formula, *arguments, axis=axis)
+        terms = self.empty((), arguments[0].dtype)
+        return self.broadcast_to(terms, self._count(kernel, arguments)).sum(axis, keepdims=True)
+
+    def unfold(self, window: Window, x: Array) -> Array:
+        return self.empty(window.columns_shape(self, x.shape), x.dtype)
+
+    def fold(self, window: Window, columns: Array, out: Array) -> None:
+        self.tally.count(columns.size)

@@ -1,4 +1,4 @@
-"""An array with a shape, a dtype and strides, and no bytes. It counts what NumPy would spend."""
+"""An array with a shape, a dtype and strides, and no bytes. It counts what it would cost."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.lib.stride_tricks import as_strided
 
+from minigrad.backends.dtypes import FLOATS
 from minigrad.backends.numpy import Shape
 from minigrad.errors import DeviceError
 
@@ -22,8 +23,8 @@ from minigrad.errors import DeviceError
 class Tally:
     """The cost of one kernel so far."""
 
-    def __init__(self, array_type: type[MetaArray] | None = None) -> None:
-        self.array_type = array_type or MetaArray
+    def __init__(self, array_type: type[MetaArray]) -> None:
+        self.array_type = array_type
         self.peak = self.flops = 0
         self.repeats = 1  # how many chunks the current one stands for
         self.made: list[weakref.ref[MetaArray]] = []
@@ -204,6 +205,46 @@ class MetaArray(NDArrayOperatorsMixin):
         """A ufunc's result is transposed if all of its operands are."""
         if all(_is_transposed(a) and a.shape == self.shape for a in operands):
             self.strides = _packed_like(operands[0], self.itemsize)
+
+
+class CuPyMetaArray(MetaArray):
+    """Counts what CuPy would spend: it overrides each habit of NumPy's."""
+
+    def _product(self, other: Any, shape: Shape, dtype: np.dtype) -> MetaArray:
+        """cuBLAS takes one matrix in either order, and a batch only in C order, as float32."""
+        is_batch = max(self.ndim, other.ndim) > 2
+        wide = np.promote_types(dtype, np.float32) if is_batch and dtype.kind in FLOATS else dtype
+        copies = [x.astype(wide) for x in (self, other) if not x._suits_cublas(wide, is_batch)]
+        result = self.tally.new(shape, wide).astype(dtype, copy=False)
+        del copies  # they were alive until now
+        return result
+
+    def _suits_cublas(self, dtype: np.dtype, is_batch: bool) -> bool:
+        in_order = self.flags.c_contiguous or (not is_batch and self.T.flags.c_contiguous)
+        return self.dtype == dtype and in_order
+
+    def _flat_index(self, key: Sequence[Any]) -> MetaArray | None:
+        """Several index arrays are first made into one, of int64."""
+        shapes = [part.shape for part in key if isinstance(part, MetaArray)]
+        return self.tally.new(np.broadcast_shapes(*shapes), np.int64) if shapes[1:] else None
+
+    def _pick(self, key: Sequence[Any], shape: Shape, is_transposed: bool) -> MetaArray:
+        index = self._flat_index(key)
+        result = self.tally.new(shape, self.dtype)
+        del index
+        return result
+
+    def _put(self, key: Sequence[Any], value: Any) -> None:
+        index = self._flat_index(key)
+        if isinstance(value, MetaArray):
+            value.astype(self.dtype, copy=False)
+        del index
+
+    def _search(self, axes: Sequence[int]) -> None:
+        """It searches along any axis with no copy."""
+
+    def _lay_out_like(self, operands: Sequence[MetaArray]) -> None:
+        """Its results are always in C order."""
 
 
 def _has_arrays(key: Sequence[Any]) -> bool:

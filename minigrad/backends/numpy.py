@@ -1,7 +1,5 @@
 """The cpu backend: NumPy's namespace, and the few things that other devices do differently."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from functools import cache

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, MetaBackend
-from minigrad.backends.meta_cupy import CuPyMetaBackend
+from minigrad.backends import Array, Backend, CuPyMetaBackend, MetaBackend
 
 BYTE_COST = 20  # moving a byte takes about as long as this many floating-point operations
 

@@ -4,8 +4,6 @@ The arrays made here have the channels first. The other axes follow in the order
 on the device, `xp.image_axes`.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from itertools import product

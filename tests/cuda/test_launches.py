@@ -41,13 +41,11 @@ def test_a_pointwise_op_is_one_kernel_each_way(calls, function, dtype):
 
 
 def test_a_new_learning_rate_needs_no_new_kernel():
-    from minigrad.backends.cupy import _compile
-
     w = mg.ones(3, requires_grad=True)
     w.grad, optimizer, compiled = mg.ones(3), optim.SGD([w], lr=0.5), []
     for optimizer.param_groups[0]["lr"] in 0.5, 0.25, 0.125:
         optimizer.step()
-        compiled.append(_compile.cache_info().currsize)
+        compiled.append(w.device.xp.compile.cache_info().currsize)
     assert w.tolist() == [0.125] * 3 and len(set(compiled)) == 1
 
 
