@@ -1,7 +1,7 @@
 """The largest ResNet-50 batch whose forward and backward pass runs in a pool of a fixed size.
 
-Meta predicts it from the arrays' bytes. The pool also loses some to gaps between its blocks, so
-the search starts at the prediction and really runs each batch that it tries.
+Meta's prediction keeps a reserve, and must run. The search starts there, and really runs each batch
+that it tries.
 """
 
 import math
@@ -102,7 +102,7 @@ def run(settings: Settings) -> bool:
         label = "planned" if planned else "plain"
         label += "" if good + 1 == bad else " (time ran out before the two met)"
         row(label, predicted, good or "none", "none" if bad == math.inf else bad)
-        each_ran = each_ran and good > 0
+        each_ran = each_ran and good >= predicted
         rows[label] = {"predicted": predicted, "really runs": good}
     if list(rows) == ["plain", "planned"]:  # both searches ended
         about = f"The largest ResNet-50 batch in {mg.format_size(limit)}."
