@@ -207,3 +207,43 @@ def test_a_student_clicks_for_an_answer_and_a_teacher_starts_anywhere(page, open
     assert press(page, "Shift+Space")["cells"] == question["cells"]
     assert press(page, "Home")["cells"] == [0]
     expect(page.locator(".jp-Cell")).to_have_count(len(cells))
+
+
+def start_at(page, words):
+    """Start the show on the slide with these words."""
+    page.locator(".jp-RenderedMarkdown").get_by_text(words).first.click()
+    return press(page, "Alt+r")
+
+
+def test_editing_prose_returns_to_the_slide_and_a_link_leaves_it(page, open_lesson):
+    open_lesson(LESSONS[1].name)
+    slide = start_at(page, "Why gradients must be cleared")
+    page.locator("[data-slide] .jp-RenderedMarkdown p").first.dblclick()
+    expect(page.locator("[data-slide] .cm-editor")).to_be_visible()
+    assert press(page, "Escape") == slide
+
+    page.keyboard.press("Escape")
+    start_at(page, "What to remember")
+    page.get_by_role("link", name="the exercises").click()
+    expect(page.get_by_role("heading", name="Exercises for lesson 2")).to_be_visible()
+    expect(page.locator(".mg-footer")).to_have_count(0)
+    expect(page.locator(BUTTON).last).to_be_visible()
+
+
+def test_the_explanation_waits_for_a_running_cell_and_a_key_interrupts_it(page, open_lesson):
+    open_lesson(LESSONS[1].name)
+    start_at(page, "Calling backward again")
+    code = press(page, "Space")
+    press(page, "Enter")
+    page.keyboard.press("Control+End")
+    page.keyboard.insert_text("\nprint('for', 'ever', flush=True)\nwhile True: pass")
+    page.keyboard.press("Escape")
+    for _ in range(3):
+        page.keyboard.press("Space")
+    output = page.locator("[data-slide] .jp-OutputArea")
+    expect(output).to_contain_text("for ever")
+    expect(page.locator("[data-slide='held']")).to_have_count(1)
+    page.keyboard.press("i")
+    expect(output).to_contain_text("KeyboardInterrupt")
+    expect(page.locator("[data-pending]")).to_have_count(0)
+    assert len(press(page, "Space")["cells"]) == len(code["cells"]) + 1

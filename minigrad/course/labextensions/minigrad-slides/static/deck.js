@@ -4,6 +4,7 @@ const slideshow = (cell) => cell.model.getMetadata("slideshow") ?? {};
 
 export const isCode = (cell) => cell.model.type === "code";
 export const isOnSlides = (cell) => !["notes", "skip"].includes(slideshow(cell).slide_type);
+export const hasTag = (cell, tag) => (cell.model.getMetadata("tags") ?? []).includes(tag);
 export const source = (cell) => cell.model.sharedModel.getSource();
 
 // Each slide is {heading, steps, withCode}, and each step is a list of cells that appear together.
@@ -22,8 +23,7 @@ export function slidesOf(cells) {
     } else if (type === "fragment") {
       slides.at(-1).steps.push([]);
     }
-    const tags = cell.model.getMetadata("tags") ?? [];
-    if (tags.includes("try") || tags.includes("keep-code")) slides.at(-1).withCode.push(cell);
+    if (hasTag(cell, "try") || hasTag(cell, "keep-code")) slides.at(-1).withCode.push(cell);
     const recalled = cells.filter((other) => other.model.id === recall);
     slides.at(-1).steps.at(-1).push(cell, ...recalled);
   }

@@ -25,6 +25,8 @@ class Show {
     Object.assign(this, { panel, slides, runner, notebook: panel.content });
     this.footer = Object.assign(document.createElement("footer"), { className: "mg-footer" });
     this.sizes = new ResizeObserver(() => requestAnimationFrame(() => this.fit()));
+    // A link or a key can bring another tab to the front, which the show would hide.
+    this.tab = new MutationObserver(() => panel.isVisible || this.stop());
     this.listening = new AbortController();
   }
 
@@ -43,6 +45,7 @@ class Show {
     panel.node.append(this.footer);
     const options = { capture: true, signal: this.listening.signal };
     window.addEventListener("keydown", (event) => this.press(event), options);
+    this.tab.observe(panel.node, { attributes: true });
     const selected = notebook.activeCellIndex;
     const hasBegun = ({ steps }) => notebook.widgets.indexOf(steps[0][0]) <= selected;
     this.go(Math.max(0, this.slides.findLastIndex(hasBegun)), 0);
@@ -63,6 +66,7 @@ class Show {
   stop() {
     const { notebook, panel } = this;
     this.listening.abort();
+    this.tab.disconnect();
     this.clear();
     this.styleViewers([]);
     this.footer.remove();
@@ -136,7 +140,9 @@ class Show {
     }
   }
 
+  // What follows a result waits for it.
   forward() {
+    if (this.inView.some((cell) => this.runner.isPending(cell))) return;
     const due = this.inView.find((cell) => this.runner.isDue(cell));
     if (due) this.runner.run(due);
     else if (this.step + 1 < this.steps.length) this.go(this.slide, this.step + 1);
@@ -183,13 +189,15 @@ class Show {
     const isInCell = target.closest(".cm-editor, .jp-OutputArea-output");
     if (altKey && code === "KeyR") return () => this.stop();
     if (key === "Enter" && (shiftKey || altKey || ctrlKey || metaKey)) return () => this.run();
-    if (key === "Escape") return () => (isInCell ? this.leaveCell() : this.stop());
+    const isEditing = isInCell || this.inView.some((cell) => cell.rendered === false);
+    if (key === "Escape") return () => (isEditing ? this.leaveCell() : this.stop());
     if (isInCell && !key.startsWith("Page")) return null;
     if (altKey || ctrlKey || metaKey || key === "Tab" || /^F\d/.test(key)) return null;
     if (BACK.includes(key) || (key === " " && shiftKey)) return () => this.back();
     if (FORWARD.includes(key)) return () => this.forward();
     if (key === "Home") return () => this.go(0, 0);
     if (key === "Enter") return () => this.edit();
+    if (key === "i") return () => this.runner.interrupt();
     if (key === "f") return () => this.fillScreen();
     return () => {}; // JupyterLab's one-letter commands would change cells that are out of sight
   }
