@@ -157,6 +157,16 @@ def test_pointing_says_what_it_is_which_module_made_it_and_who_holds_it(page, sh
     expect(card).to_be_empty()
 
 
+def test_a_card_stays_inside_a_viewer_as_low_as_a_slides(page, show):
+    chart, card = show(record(segments=3, layers=9).view()), page.get_by_role("status")
+    page.add_style_tag(content="body { --chart-height: 130px !important; }")
+    page.locator(".tabs, .tables, .help").evaluate_all("(all) => all.forEach((e) => e.remove())")
+    chart.hover(position=point(chart, "activation", STACK))
+    expect(card).to_contain_text("activation")
+    inner, outer = card.bounding_box(), page.locator(".viewer").bounding_box()
+    assert outer["y"] <= inner["y"] <= outer["y"] + outer["height"] - inner["height"]
+
+
 def test_the_keys_reach_every_band_and_bar(page, show):
     tape = record()
     chart, card = show(tape.view()), page.get_by_role("status")

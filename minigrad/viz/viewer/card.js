@@ -8,7 +8,7 @@ class Card {
   }
 
   // `picked` is {thing, tick, x}, or null for no card.
-  show(picked, geometry, viewerWidth) {
+  show(picked, geometry, viewer) {
     if (picked === this.picked) return;
     this.picked = picked;
     this.element.replaceChildren();
@@ -22,14 +22,16 @@ class Card {
       return [make("dt", label), make("dd", ...lines.map(lineOf))];
     });
     this.element.append(make("b", layer ? swatch(layer) : "", title), make("dl", ...entries));
-    this.place(picked, geometry.ribbon.bottom, viewerWidth);
+    this.place(picked, geometry.ribbon.bottom, viewer);
   }
 
-  // A card never hides what it describes: a bar's goes above the bars, and a band's over them.
-  place({ thing, x }, divide, viewerWidth) {
+  // A bar's card goes above the bars, and a band's over them, so neither hides what it describes.
+  // But a card never leaves the viewer, whose edge may be that of a slide.
+  place({ thing, x }, divide, { clientWidth, clientHeight }) {
     const { offsetWidth: width, offsetHeight: height, parentElement: stage, style } = this.element;
-    const left = clamp(stage.offsetLeft + x - width / 2, 4, viewerWidth - width - 4);
+    const left = clamp(stage.offsetLeft + x - width / 2, 4, clientWidth - width - 4);
+    const top = stage.offsetTop + (thing.life ? divide - height : divide + 3);
     style.left = `${left - stage.offsetLeft}px`;
-    style.top = `${thing.life ? Math.max(divide - height, -stage.offsetTop) : divide + 3}px`;
+    style.top = `${Math.max(0, Math.min(top, clientHeight - height - 4)) - stage.offsetTop}px`;
   }
 }

@@ -95,7 +95,7 @@ class Panel {
       this.chart = new Chart(this.geometry, paints, ...this.canvases);
     }
     this.chart.drawFront(this.tick, this.picked?.thing);
-    this.card.show(this.picked, this.geometry, this.viewer.root.clientWidth);
+    this.card.show(this.picked, this.geometry, this.viewer.root);
   }
 
   writeMoment() {
