@@ -3,14 +3,14 @@
 `view` returns the interactive viewer, and each other function a matplotlib figure. A notebook shows
 either as a cell's last value, and a script saves a figure with `figure.savefig("name.png")`. In a
 notebook, importing this package also frees the tensors of any cell that fails or is interrupted, so
-that later figures do not count them.
+that later figures do not count them, and warns when a tape counts tensors that other cells left.
 """
 
 from minigrad.viz import diagrams
 from minigrad.viz.arena import arenas
 from minigrad.viz.charts import images, lines, shares
 from minigrad.viz.graphs import graph
-from minigrad.viz.notebook import watch_for_errors
+from minigrad.viz.notebook import watch_the_cells
 from minigrad.viz.plans import convergence, trade_off
 from minigrad.viz.style import PALETTE, subplots
 from minigrad.viz.tapes import compare
@@ -32,4 +32,4 @@ __all__ = [
     "view",
 ]
 
-watch_for_errors()
+watch_the_cells()

@@ -1,8 +1,10 @@
-"""In a notebook, keep an error in one cell from changing the numbers that later cells print.
+"""In a notebook, keep what one cell leaves behind from silently changing another cell's numbers.
 
 IPython keeps the last exception, its traceback keeps every frame, and the frames keep their
 variables, so the next tape or limit would count the failed cell's tensors. We free them just before
 the next cell runs. If that cell is `%debug`, which needs the frames, we wait for the one after it.
+
+What the notebook's own variables hold is not ours to free. A cell that measures memory names them.
 """
 
 from __future__ import annotations
@@ -15,13 +17,15 @@ from typing import Any
 from minigrad.backends import devices
 from minigrad.backends.ledger import Allocation
 from minigrad.backends.sizes import format_size
+from minigrad.core.tensor import Tensor
 from minigrad.errors import OutOfMemoryError
 from minigrad.memory.limit import hide_library_frames
 
 NEED_THE_TRACEBACK = ("%debug", "%tb")
+WORTH_A_WARNING = 1024  # bytes
 
 
-def watch_for_errors() -> None:
+def watch_the_cells() -> None:
     """Watch the cells of the running notebook. Elsewhere, do nothing."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is None:
@@ -39,51 +43,63 @@ def _show_briefly(shell: Any, kind: type, error: BaseException, *_: Any, **__: A
 
 
 class _Watcher:
-    """Frees what a failed cell's traceback holds, and reports what its variables still hold."""
+    """Frees what a failed cell's traceback holds, and reports the tensors that were left behind.
+
+    Those are made by a cell that failed or kept a graph, or are new since a cell's first run.
+    """
 
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.error: BaseException | None = None  # the last one, until it has been released
-        self.left_behind: set[Allocation] = set()  # made by failed cells, and not yet reported
-        self.assigned: set[str] = set()  # the variables that those cells set
-        self.is_debugging = False
-        self._note_the_start()
+        self.holders: dict[Allocation, set[str]] = {}  # the variables set by the cell that made it
+        self.left_behind: set[Allocation] = set()
+        self.at_first_run: dict[str, set[Allocation]] = {}  # what was alive, by a cell's code
+        self.code, self.before = "", self._state()
 
     def before_cell(self, info: Any) -> None:
         """Called by IPython before each cell."""
-        self.is_debugging = (info.raw_cell or "").strip() in NEED_THE_TRACEBACK
-        if self.error is not None and not self.is_debugging:
+        self.code = (info.raw_cell or "").strip()
+        if self.error is not None and self.code not in NEED_THE_TRACEBACK:
             _release(self.error)
             self.error = None
             self.shell.InteractiveTB.pdb = None  # the last %debug holds frames; the next makes anew
             gc.collect()
-        self._note_the_start()
+        self.before = self._state()
 
     def after_cell(self, result: Any) -> None:
         """Called by IPython after each cell."""
-        if self.is_debugging:
+        if self.code in NEED_THE_TRACEBACK:
             return
         self.error = getattr(result, "error_in_exec", None)
-        if self.error is not None:
-            self.left_behind |= _alive() - self.alive_before
-            changed = self._variables().items() - self.variables_before.items()
-            self.assigned |= {name for name, _ in changed}
-            return
-        if nbytes := sum(allocation.nbytes for allocation in self.left_behind & _alive()):
-            names = sorted(self.assigned & self._variables().keys())
-            print(_warning(nbytes, names), file=sys.stderr)
-        self.left_behind, self.assigned = set(), set()
+        alive_before, variables_before, kernels_before = self.before
+        alive, variables, kernels = self._state()
+        if kernels > kernels_before:
+            self._report(alive & alive_before)
+        assigned = {name for name, _ in variables - variables_before}
+        self.holders = {block: self.holders.get(block, assigned) for block in alive}
+        if self.error or any(_holds_a_graph(self.shell.user_ns[name]) for name in assigned):
+            self.left_behind |= alive - alive_before
 
-    def _note_the_start(self) -> None:
-        self.alive_before, self.variables_before = _alive(), self._variables()
+    def _report(self, older: set[Allocation]) -> None:
+        usual = self.at_first_run.setdefault(self.code, older)
+        extra = older - usual if _size(older) > _size(usual) else older & self.left_behind
+        if _size(extra) >= WORTH_A_WARNING:
+            names = {name for block in extra for name in self.holders.get(block, ())}
+            print(_warning(_size(extra), names & self.shell.user_ns.keys()), file=sys.stderr)
 
-    def _variables(self) -> dict[str, int]:
-        """Each variable's id, which shows a change without keeping the old value alive."""
-        return {name: id(x) for name, x in self.shell.user_ns.items() if not name.startswith("_")}
+    def _state(self) -> tuple[set[Allocation], set[tuple[str, int]], int]:
+        """What is alive, each variable's id, and how many kernels tapes and limits have seen."""
+        ledger, variables = devices.device().ledger, self.shell.user_ns.items()
+        ids = {(name, id(value)) for name, value in variables if not name.startswith("_")}
+        return ledger.alive.copy(), ids, ledger.kernels
 
 
-def _alive() -> set[Allocation]:
-    return devices.device().ledger.alive.copy()
+def _holds_a_graph(value: Any) -> bool:
+    return isinstance(value, Tensor) and getattr(value._node, "saved", None) is not None
+
+
+def _size(blocks: set[Allocation]) -> int:
+    return sum(block.nbytes for block in blocks)
 
 
 def _release(error: BaseException) -> None:
@@ -106,10 +122,9 @@ def _release(error: BaseException) -> None:
         error.__traceback__ = None
 
 
-def _warning(nbytes: int, names: list[str]) -> str:
-    delete = f"run `del {', '.join(names)}`, or " if names else ""
+def _warning(nbytes: int, names: set[str]) -> str:
+    delete = f"run `del {', '.join(sorted(names))}`, or " if names else ""
     return (
-        f"A cell that failed earlier made {format_size(nbytes)} of tensors that variables still "
-        f"hold. Tapes and memory limits count them. To get the lesson's own numbers, {delete}"
-        "restart the kernel and run the lesson from the top."
+        f"Other cells left {format_size(nbytes)} of tensors in memory, and tapes and memory limits "
+        f"count them. To measure this cell alone, {delete}restart the kernel."
     )

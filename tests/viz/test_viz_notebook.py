@@ -1,4 +1,4 @@
-"""In a real kernel, a cell that fails must not change what later cells measure."""
+"""In a real kernel, what a cell leaves behind must not silently change what others measure."""
 
 import re
 import traceback
@@ -80,18 +80,43 @@ def test_the_debugger_still_sees_the_failed_frames(run):
     assert run("print(mg.memory_allocated())") == ("0\n", None)
 
 
-def test_tensors_left_in_variables_are_reported_once_with_the_cure(run):
-    run("x = mg.ones(1024, 256)\ny = x.exp()\ny @ y")
-    printed, _ = run("pass")
-    assert "2.00 MiB" in printed
+MEASURE = "with mg.MemoryTape() as tape:\n    mg.ones(8).exp()\nprint(tape.start)"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "x = mg.ones(1024, 256)\ny = x.exp()\ny @ y",
+        "x = mg.ones(1024, 256, requires_grad=True)\ny = x.exp().sum()",
+    ],
+    ids=["a failed cell", "a kept loss"],
+)
+def test_a_cell_that_measures_names_what_was_left_and_the_cure(run, cell):
+    measure = f"{MEASURE}  # for the first time, after {cell!r}"
+    run(cell)
     assert run("pass") == ("", None)
-    cure = re.search("`(del .*)`", printed)[1]
-    assert run(f"{cure}\nprint(mg.memory_allocated())") == ("0\n", None)
+    printed, _ = run(measure)
+    assert "2.00 MiB" in printed and "`del x, y`" in printed
+    assert run("del x, y\nprint(mg.memory_allocated())") == ("0\n", None)
+    assert run(measure) == ("0\n", None)
+
+
+def test_a_model_is_named_only_if_it_is_new_since_the_cells_first_run(run):
+    run("first = nn.Linear(64, 64, bias=False)")
+    assert run(MEASURE) == ("16384\n", None)
+    run("first = nn.Linear(64, 64, bias=False)")
+    assert run(MEASURE) == ("16384\n", None)
+    run("del first")
+    assert run(again := f"{MEASURE}  # another cell") == ("0\n", None)
+    run("second = nn.Linear(64, 64, bias=False)")
+    assert "`del second`" in run(again)[0]
+    run("del second")
 
 
 def test_a_cell_that_is_mended_and_run_again_gets_no_warning(run):
     run("x = mg.ones(1024, 256)\nx @ x")
-    assert run("x = mg.ones(256, 256)\nx = x @ x") == ("", None)
+    run("x = mg.ones(256, 256)\nx = x @ x")
+    assert run(f"{MEASURE}  # after the mended cell") == ("262144\n", None)
     run("del x")
 
 
