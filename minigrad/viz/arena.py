@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from matplotlib.collections import PolyCollection
-from matplotlib.patches import Patch
 
 from minigrad.backends.sizes import format_size
-from minigrad.viz.layout import layer_of
-from minigrad.viz.style import INK, LEGEND, PALETTE, Figure, fill, styled, subplots, unit_for
+from minigrad.viz.layout import layer_of, rectangle
+from minigrad.viz.style import INK, PALETTE, Figure, add_key, fill, styled, subplots, unit_for
 
 
 @styled()
@@ -35,7 +34,7 @@ def arenas(packings: Mapping[str, Any]) -> Figure:
     for axes, title, buffers, size in zip(grid[0], packings, placed, sizes):
         for layer in PALETTE:
             boxes = [
-                _box(life.born, life.freed, at / scale, (at + life.bytes) / scale)
+                rectangle(life.born, life.freed, at / scale, (at + life.bytes) / scale)
                 for life, at in buffers
                 if layer_of(life) == layer
             ]
@@ -48,13 +47,5 @@ def arenas(packings: Mapping[str, Any]) -> Figure:
         end = max((life.freed for life, _ in buffers), default=1)
         axes.set(xlim=(0, end), ylim=(0, 1.05 * max(1, *sizes) / scale), xlabel="time, in kernels")
     grid[0, 0].set_ylabel(f"offset in the arena ({unit})")
-    present = {layer_of(life) for buffers in placed for life, _ in buffers}
-    handles = [Patch(label=LEGEND.get(k, k), **fill(k)) for k in PALETTE if k in present]
-    figure.legend(
-        handles=handles, loc="outside lower center", ncols=6, handlelength=1.2, fontsize=9
-    )
+    add_key(figure, {layer_of(life) for buffers in placed for life, _ in buffers})
     return figure
-
-
-def _box(left: float, right: float, bottom: float, top: float) -> list[tuple[float, float]]:
-    return [(left, bottom), (right, bottom), (right, top), (left, top)]

@@ -13,10 +13,10 @@ from minigrad.backends.sizes import format_size
 from minigrad.viz.style import (
     DASHES,
     GREY,
-    LEGEND,
     MARKERS,
     PALETTE,
     SERIES,
+    add_key,
     fill,
     styled,
     subplots,
@@ -128,8 +128,7 @@ def shares(rows: Mapping[str, Mapping[str, float]]) -> Any:
     for kind in PALETTE:
         parts = np.array([row.get(kind, 0) for row in rows.values()]) / np.maximum(totals, 1)
         if parts.any():
-            name = LEGEND.get(kind, kind)
-            bars = axes.barh(list(rows), parts, 0.7, left, label=name, **fill(kind))
+            bars = axes.barh(list(rows), parts, 0.7, left, label=kind, **fill(kind))
             dark = kind in ("parameter", "gradient", "checkpoint", "backward")
             texts = [f"{part:.0%}" if part > 0.055 else "" for part in parts]
             axes.bar_label(bars, texts, label_type="center", color="white" if dark else "black")
@@ -138,7 +137,7 @@ def shares(rows: Mapping[str, Mapping[str, float]]) -> Any:
         axes.text(1.015, i, format_size(total), va="center")
     axes.set(xlim=(0, 1), xticks=[], ylim=(len(rows) - 0.5, -0.5), frame_on=False)
     axes.tick_params(left=False)
-    figure.legend(loc="outside lower center", ncols=6, handlelength=1.2, columnspacing=1.0)
+    add_key(figure, axes.get_legend_handles_labels()[1], fontsize=10)
     return figure
 
 

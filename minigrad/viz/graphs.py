@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
+from matplotlib.patches import FancyArrowPatch
 from matplotlib.path import Path
 
 from minigrad.backends.ledger import allocation_of
 from minigrad.backends.sizes import format_size
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError
+from minigrad.viz.diagrams.drawing import Canvas, Point
 from minigrad.viz.style import BLUE, GREEN, GREY, SKY, Figure, styled, tint
 
 MAX_NODES = 60
 LETTER, LINE, GAP = 0.078, 0.18, 0.36  # in inches: a letter's width, a line's height, an arrow
+LEAF = {"paint": tint(GREEN, 0.16), "edge": GREEN, "rounding": 0.16}
+OP = {"paint": tint(SKY, 0.3), "edge": BLUE}
 
 
 @styled()
@@ -31,7 +34,8 @@ def graph(
     """Draw the graph that made `result`, and return the figure. Call it before backward.
 
     Each box gives an op, the shape of its result, and the activations that it stores for
-    backward. `names` labels tensors: a dict, or `model.named_parameters()`. To draw another
+    backward. `names` labels tensors: a dict, or `model.named_parameters()`. A named tensor that
+    needs no gradient, such as the data, is drawn and counted where an op stores it. To draw another
     engine's graph, give the functions `parents` and `label`, which take one of its nodes.
 
     >>> from minigrad import viz
@@ -57,11 +61,10 @@ def graph(
     y = _heights(columns, routes, room)
     low, high = min(y[n] - room[n] / 2 for n in y), max(y[n] + room[n] / 2 for n in y)
 
-    figure = Figure((x - GAP + 0.1, high - low), layout=None)
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, x - GAP + 0.1), ylim=(high, low))
-    axes.set_axis_off()
+    canvas = Canvas(x - GAP + 0.1, high - low)
+    canvas.axes.set_ylim(high, low)
     for node, lines in enumerate(texts):
-        _draw_box(axes, lines, spans[node], y[node], height, is_leaf=not inputs[node])
+        _draw_box(canvas, lines, spans[node], y[node], height, is_leaf=not inputs[node])
     for route in routes:
         # Arrows land apart, in the order in which they come, so that `x * x` shows two.
         neighbours = sorted((r for r in routes if r[-1] == route[-1]), key=lambda r: y[r[-2]])
@@ -70,8 +73,8 @@ def graph(
         middle = level[0] if len(level) == 1 else (len(neighbours) - 1) / 2  # keep a chain straight
         offset = (place - middle) * min(0.16, 0.6 * height / len(neighbours))
         levels = [*(y[node] for node in route[:-1]), y[route[-1]] + offset]
-        _draw_arrow(axes, [spans[node] for node in route], levels)
-    return figure
+        _draw_arrow(canvas.axes, [spans[node] for node in route], levels)
+    return canvas.figure
 
 
 def _describe_tensor_graph(tensor: Any, names: dict[str, Tensor]) -> tuple[Any, Callable, Callable]:
@@ -85,22 +88,29 @@ def _describe_tensor_graph(tensor: Any, names: dict[str, Tensor]) -> tuple[Any, 
             "This tensor needs no gradient, so it has no graph. Compute it outside `no_grad`, "
             "from a tensor that has `requires_grad=True`."
         )
-    name_of = {value._node: name for name, value in names.items()}
+    name_of = {value._node or value: name for name, value in names.items()}
+    data = {allocation_of(value._array): value for value in names.values() if not value._node}
+
+    def stored(node: Any) -> list[Any]:
+        arrays = node.saved if isinstance(node.saved, list) else []  # or else they were dropped
+        blocks = dict.fromkeys(filter(None, map(allocation_of, arrays)))
+        return [block for block in blocks if block.kind == "activation" or block in data]
 
     def parents(node: Any) -> list[Any]:
+        if isinstance(node, Tensor):
+            return []
         if node.op and node.saved is None:
             raise GraphError(
                 "Backward has freed this graph. Draw it first, or pass `retain_graph=True`."
             )
-        return [parent for parent in node.parents if parent]
+        return [*filter(None, node.parents), *(data[b] for b in stored(node) if b in data)]
 
     def label(node: Any) -> str:
-        title = " = ".join(filter(None, [name_of.get(node), node.op and node.op.name])) or "leaf"
+        op = None if isinstance(node, Tensor) else node.op
+        title = " = ".join(filter(None, [name_of.get(node), op and op.name])) or "leaf"
         lines = [title, str(node.shape) if node.shape else "one number"]
-        arrays = node.saved if isinstance(node.saved, list) else []  # or else they were dropped
-        blocks = set(map(allocation_of, arrays)) - {None}
-        if saved := sum(block.nbytes for block in blocks if block.kind == "activation"):
-            lines.append(f"stores {format_size(saved)}")
+        if op and (nbytes := sum(block.nbytes for block in stored(node))):
+            lines.append(f"stores {format_size(nbytes)}")
         return "\n".join(lines)
 
     return tensor._node, parents, label
@@ -165,16 +175,14 @@ def _heights(columns: list[list[int]], routes: list[list[int]], room: dict) -> d
 
 
 def _draw_box(
-    axes: Axes, lines: list[str], span: tuple[float, float], y: float, height: float, is_leaf: bool
+    canvas: Canvas, lines: list[str], span: Point, y: float, height: float, is_leaf: bool
 ) -> None:
-    face, edge = (tint(GREEN, 0.16), GREEN) if is_leaf else (tint(SKY, 0.3), BLUE)
-    corners = f"round,pad=0,rounding_size={0.16 if is_leaf else 0.03}"
-    corner, width = (span[0], y - height / 2), span[1] - span[0]
-    axes.add_patch(FancyBboxPatch(corner, width, height, boxstyle=corners, fc=face, ec=edge))
+    look: Any = LEAF if is_leaf else OP
+    canvas.box(span[0], y - height / 2, span[1] - span[0], height, **look)
     for i, line in enumerate(lines):
-        at = sum(span) / 2, y + (i - (len(lines) - 1) / 2) * LINE
-        look: Any = {"size": 9} if i else {"size": 9.5, "weight": "bold"}
-        axes.text(*at, line, ha="center", va="center_baseline", parse_math=False, **look)
+        look = {"size": 9} if i else {"weight": "bold"}
+        level = y + (i - (len(lines) - 1) / 2) * LINE
+        canvas.text(sum(span) / 2, level, line, va="center_baseline", **look)
 
 
 def _draw_arrow(axes: Axes, spans: list[tuple[float, float]], levels: list[float]) -> None:

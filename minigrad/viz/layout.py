@@ -141,3 +141,8 @@ def _free_row(rows: list[int], below: float, busy_until: list[int], tick: int) -
                 return rows[place]
     rows.append(len(busy_until))
     return len(busy_until)
+
+
+def rectangle(left: float, right: float, bottom: float, top: float) -> list[tuple[float, float]]:
+    """The corners, for a `PolyCollection`."""
+    return [(left, bottom), (right, bottom), (right, top), (left, top)]

@@ -7,12 +7,14 @@ lightness or hatching, and lines in dashes and markers, so that a figure survive
 from __future__ import annotations
 
 import io
+from collections.abc import Collection
 from typing import Any
 
 import matplotlib
 import matplotlib.figure
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex, to_rgb
+from matplotlib.patches import Patch
 from matplotlib.rcsetup import cycler
 
 INK, GREY, FAINT = "#1F2328", "#6E7781", "#E3E6EA"
@@ -32,6 +34,7 @@ PALETTE = {
     "backward": PURPLE,
     "scratch": "#F1EBD8",
 }
+EMPTY = "empty"  # a dashed outline: something that was freed, or is not made yet
 LEGEND = {"gradient": ".grad", "backward": "activation's gradient"}
 HATCHES = {"recomputed": ("////", "white"), "scratch": ("....", "#A79E80")}
 PHASES = {
@@ -128,10 +131,19 @@ def subplots(
     return figure, figure.subplots(rows, columns, **options)
 
 
-def fill(kind: str) -> dict[str, Any]:
-    """The keywords that paint a bar or an area as one of `PALETTE`'s kinds."""
-    hatch, edge = HATCHES.get(kind, (None, "none"))
-    return {"facecolor": PALETTE[kind], "hatch": hatch, "edgecolor": edge, "linewidth": 0}
+def fill(paint: str) -> dict[str, Any]:
+    """The keywords that paint a shape: as one of `PALETTE`'s kinds, as `EMPTY`, or in a colour."""
+    if paint == EMPTY:
+        return {"facecolor": "white", "edgecolor": GREY, "linewidth": 0.7, "linestyle": (0, (3, 2))}
+    face, (hatch, edge) = PALETTE.get(paint, paint), HATCHES.get(paint, (None, "none"))
+    return {"facecolor": face, "hatch": hatch, "edgecolor": edge, "linewidth": 0}
+
+
+def add_key(figure: Figure, kinds: Collection[str], **look: Any) -> None:
+    """Name the colours of these kinds of memory, in a row under the figure."""
+    handles = [Patch(label=LEGEND.get(k, k), **fill(k)) for k in PALETTE if k in kinds]
+    usual = {"fontsize": 9, "handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.0}
+    figure.legend(handles=handles, loc="outside lower center", ncols=len(PALETTE), **usual | look)
 
 
 def tint(colour: str, strength: float) -> str:

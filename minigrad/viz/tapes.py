@@ -11,7 +11,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from minigrad.backends.sizes import format_size, parse_size
@@ -20,11 +19,11 @@ from minigrad.viz import layout
 from minigrad.viz.style import (
     GREY,
     INK,
-    LEGEND,
     PALETTE,
     PHASES,
     RED,
     Figure,
+    add_key,
     fill,
     styled,
     unit_for,
@@ -72,8 +71,8 @@ def compare(
 ) -> Figure:
     """Draw memory tapes side by side, on shared axes, and return the figure.
 
-    The first tape is the yardstick: its peak is marked on the others, and its forward pass is the
-    unit of work. `limit` draws a size to stay under, in place of the tapes' own `memory_limit`.
+    The first tape is the yardstick: its peak is marked on the lower ones, and its forward pass is
+    the unit of work. `limit` draws a size to stay under, in place of the tapes' own `memory_limit`.
     `rise` leaves out what was alive before each tape began.
 
     >>> from minigrad import viz
@@ -128,19 +127,9 @@ def compare(
 
     key = ",  ".join(f"{INITIALS[phase]} {phase}" for phase in PHASES if phase in initials)
     label = "work, in forward passes" + (f"      ({key})" if key else "")
-    present = [layer for layer in PALETTE if any(layer in panel.layers for panel in panels)]
-    figure.legend(
-        handles=[Patch(label=LEGEND.get(layer, layer), **fill(layer)) for layer in present],
-        title=label,
-        loc="outside lower center",
-        ncols=max(1, len(present)),
-        fontsize=9 if len(present) < width - 0.5 else 8,
-        handlelength=1.2,
-        handletextpad=0.4,
-        columnspacing=1.0,
-        borderpad=0.1,
-        labelspacing=0.8,
-    )
+    present = {layer for panel in panels for layer in panel.layers}
+    points = 9 if len(present) < width - 0.5 else 8
+    add_key(figure, present, title=label, fontsize=points, borderpad=0.1, labelspacing=0.8)
     figure.align_ylabels(axes[:, 0])
     return figure
 
@@ -199,9 +188,9 @@ def _draw_peak(
 
 
 def _has_room_for_line(level: int, panel: Panel, top: int) -> bool:
-    """Whether a line at `level` would leave room for the labels of the peak and the limit."""
-    others = [panel.peak] if panel.limit is None else [panel.peak, panel.limit]
-    return all(abs(level - other) > 0.1 * top for other in others)
+    """Whether a line at `level` would be clear of the stack, and of the limit's label."""
+    clear_of_limit = panel.limit is None or abs(level - panel.limit) > 0.1 * top
+    return level - panel.peak > 0.1 * top and clear_of_limit
 
 
 def _draw_level(
@@ -247,7 +236,7 @@ def _draw_lifetimes(axes: Axes, panel: Panel, tallest: int, inches: float) -> No
             thickness = life.bytes / per_inch
             gap = min(0.2 * life.bytes, 0.02 * per_inch) if thickness > 0.03 else 0
             top = bottom + life.bytes - gap
-            boxes.append([(left, bottom), (right, bottom), (right, top), (left, top)])
+            boxes.append(layout.rectangle(left, right, bottom, top))
             if thickness > 0.11:
                 row = births[bottom]
                 following = bisect_right(row, life.born)

@@ -27,6 +27,13 @@ def test_boxes_give_names_shapes_and_saved_activations():
     assert [line for line in lines if line.startswith("stores")] == ["stores 2.00 KiB"]
 
 
+def test_named_data_is_drawn_and_counted_where_it_is_stored():
+    pixels, w = mg.ones(32, 64), mg.ones(64, 4, requires_grad=True)
+    figure = viz.graph(pixels @ w, {"pixels": pixels, "w": w})
+    lines = {text.get_text() for text in figure.axes[0].texts}
+    assert {"pixels", "(32, 64)", "stores 8.00 KiB"} <= lines
+
+
 def test_a_value_used_twice_has_one_box_and_two_arrows():
     x = mg.ones(1, requires_grad=True)
     figure = viz.graph(x * x)

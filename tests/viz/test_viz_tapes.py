@@ -53,6 +53,11 @@ def test_panels_share_axes_and_each_stack_reaches_its_peak():
     assert "peak of “plain”" in texts(panels(figure)[1][0])
 
 
+def test_the_first_peak_is_not_written_over_a_taller_stack():
+    figure = viz.compare({"k = 4": record(k=4), "plain": record()})
+    assert not [text for text in texts(panels(figure)[1][0]) if text.startswith("peak of")]
+
+
 def test_the_clock_is_work_so_accumulation_is_no_longer():
     plain, merged, thrice = record(), record(k=8), record(updates=3)
     unit = layout.forward_pass(plain)

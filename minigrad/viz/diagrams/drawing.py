@@ -11,10 +11,10 @@ from typing import Any
 from matplotlib.colors import to_rgb
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Patch
 
-from minigrad.viz.style import GREY, HATCHES, INK, PALETTE, Figure, styled
+from minigrad.viz.style import EMPTY as EMPTY
+from minigrad.viz.style import GREY, INK, Figure, fill, styled
 
 Point = tuple[float, float]
-EMPTY = "empty"  # a dashed outline: something that was freed, or is not made yet
 
 
 class Canvas:
@@ -54,7 +54,7 @@ class Canvas:
         **look: Any,
     ) -> None:
         """Draw a box whose top left corner is (x, y). `look` is for the words inside it."""
-        colours = _colours(paint)
+        colours = fill(paint)
         if edge is not None:
             colours |= {"edgecolor": edge, "linewidth": 1.1}
         corners = f"round,pad=0,rounding_size={min(rounding, width / 2, height / 2)}"
@@ -101,18 +101,10 @@ class Canvas:
     @styled()
     def legend(self, paints: Mapping[str, str]) -> None:
         """Add a key, from names to paints, along the bottom edge. Leave it 0.35 inches."""
-        handles = [Patch(label=name, **_colours(paint)) for name, paint in paints.items()]
+        handles = [Patch(label=name, **fill(paint)) for name, paint in paints.items()]
         self.figure.legend(
             handles=handles, loc="lower center", ncols=len(handles), fontsize=9, handlelength=1.2
         )
-
-
-def _colours(paint: str) -> dict[str, Any]:
-    if paint == EMPTY:
-        return {"facecolor": "white", "edgecolor": GREY, "linewidth": 0.7, "linestyle": (0, (3, 2))}
-    hatch, edge = HATCHES.get(paint, (None, "none"))
-    face = PALETTE.get(paint, paint)
-    return {"facecolor": face, "hatch": hatch, "edgecolor": edge, "linewidth": 0}
 
 
 def _is_dark(colour: str) -> bool:
