@@ -1,6 +1,7 @@
 """Data-parallel training over MPI. Start a script on two workers with `mpiexec -n 2 python ...`."""
 
 import atexit
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -34,6 +35,11 @@ def init() -> Any:
             f"Many workers need MPI. {how_to_install('mpi')} On Windows, add Microsoft MPI too."
         ) from error
     world, report = MPI.COMM_WORLD, sys.excepthook
+    if world.size < int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or 1):
+        raise RuntimeError(
+            f"mpi4py has loaded {MPI.get_vendor()[0]}, but another MPI's `mpiexec` started this "
+            "script, so each rank would train alone. Use the `mpiexec` that came with the first."
+        )
 
     def abort(*error: Any) -> None:
         report(*error)

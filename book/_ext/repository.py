@@ -23,6 +23,8 @@ from sphinx.errors import ConfigError
 GITHUB = "https://github.com"
 COLAB = "https://colab.research.google.com/github"
 BRANCH = "colab-notebooks"
+# For each extra, what shows that a notebook's code needs it. Colab has a CuPy of its own.
+EXTRAS = {"mpi": "distributed", "pretrained": "pretrained", "pytorch": "import torch"}
 
 
 def address() -> str:
@@ -52,7 +54,10 @@ def write_colab_branch(app: Sphinx, handout: Path, wheel: Path) -> None:
     url = f"{app.config.repository_address}/raw/{BRANCH}/{wheel.name}"
     for path in folder.rglob("*.ipynb"):
         notebook = json.loads(path.read_text(encoding="utf-8"))
-        extras = "weights,pytorch" if "pytorch" in path.name else "weights"
+        code = "".join("".join(c["source"]) for c in notebook["cells"] if c["cell_type"] == "code")
+        extras = ",".join(["weights", *(extra for extra, sign in EXTRAS.items() if sign in code)])
+        if 'device("auto")' in code:  # the others would only use up the reader's time on a GPU
+            notebook["metadata"].update(accelerator="GPU", colab={"gpuType": "T4"})
         notebook["cells"].insert(0, _install_cell(f"minigrad-course[{extras}] @ {url}"))
         path.write_text(json.dumps(notebook, indent=1), encoding="utf-8")
 

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import textwrap
 from collections.abc import Callable
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +18,13 @@ from minigrad.errors import how_to_install
 
 __all__ = ["on_two_ranks"]
 
+# Without these, Open MPI refuses root, who is a container's only user, and a machine of one core.
+_OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",  # in version 4
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",  # in version 5
+}
 _IMPORTS = """
 import numpy as np
 import minigrad as mg
@@ -39,8 +47,7 @@ def on_two_ranks(*functions: Callable[..., object]) -> None:
         inspect.isfunction(f) and f.__name__ != "<lambda>" for f in functions
     ):
         raise TypeError("Give one or more functions made with `def`. The last is the one to run.")
-    folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    mpiexec = shutil.which("mpiexec", path=folders)
+    mpiexec, settings = find_mpi()
     if not (mpiexec and find_spec("mpi4py")):
         print("This cell needs MPI.", how_to_install("mpi"))
         return
@@ -52,7 +59,7 @@ def on_two_ranks(*functions: Callable[..., object]) -> None:
         )
         job = subprocess.run(
             [mpiexec, "-n", "2", sys.executable, script],
-            env=os.environ | {"MINIGRAD_DEVICE": "cpu"},
+            env=os.environ | settings | {"MINIGRAD_DEVICE": "cpu"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -61,3 +68,17 @@ def on_two_ranks(*functions: Callable[..., object]) -> None:
     if job.returncode:
         raise RuntimeError(f"A rank failed. The ranks printed:\n{job.stdout}{job.stderr}")
     print(job.stdout, end="")
+
+
+def find_mpi() -> tuple[str | None, dict[str, str]]:
+    """The path of `mpiexec`, if there is one, and the environment variables that it needs.
+
+    It and mpi4py must use the same MPI. So the one that pip has installed is named to both, or a
+    system's own would be found first, as on Colab.
+    """
+    for mpich in metadata.distributions(name="mpich"):
+        files = {file.name: str(file.locate()) for file in mpich.files or ()}
+        library = files.get("libmpi.so.12") or files["libmpi.12.dylib"]
+        return files["mpiexec"], {"MPI4PY_LIBMPI": library}
+    folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    return shutil.which("mpiexec", path=folders), _OPEN_MPI
