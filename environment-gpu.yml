@@ -12,6 +12,7 @@ dependencies:
   - numpy>=2.0
   - matplotlib-base>=3.9
   - cupy>=14
+  # For a card below compute capability 7.5, add: - cuda-version=12
   - charset-normalizer>=3.4
   - jupyterlab>=4.2
   - ml_dtypes>=0.5.4

@@ -1,5 +1,6 @@
 """What can go wrong. Each is a RuntimeError, as in PyTorch; each message names the fix."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,11 +24,18 @@ class OutOfMemoryError(RuntimeError, MemoryError):
 
 
 def how_to_install(extra: str) -> str:
-    """The last sentence of an error about a missing package."""
-    return (
-        f"Install the course again with [{extra}] after its wheel or folder, as in "
-        f'`pip install ".[{extra}]"`.'
-    )
+    """The last sentence of an error about a missing package.
+
+    pip reads the extras of the course that this very Python has, so no wheel or folder is needed.
+    """
+    from importlib import metadata  # which is slow to import
+
+    is_installed = any(metadata.distributions(name="minigrad-course"))
+    install = f'pip install "{"minigrad-course" if is_installed else "."}[{extra}]"'
+    if "ipykernel" in sys.modules:
+        return f"Run `%{install}` in a cell, and restart the kernel."
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    return f"Run `{python} -m {install}`."
 
 
 def missing(owner: str) -> Callable[[str], Any]:

@@ -5,6 +5,8 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from minigrad.errors import how_to_install
+
 HAS_BFLOAT16 = find_spec("ml_dtypes") is not None
 FLOATS = "fV"  # the values of `dtype.kind` for floats. NumPy gives "V" to a dtype from outside.
 
@@ -22,5 +24,5 @@ def is_real(dtype: np.dtype) -> bool:
 def bfloat16() -> np.dtype:
     """The dtype. NumPy knows it by name only after the first call, which imports the package."""
     if not HAS_BFLOAT16:
-        raise ImportError("bfloat16 needs the package ml_dtypes. Run `pip install ml_dtypes`.")
+        raise ImportError(f"bfloat16 needs the package ml_dtypes. {how_to_install('weights')}")
     return np.dtype(import_module("ml_dtypes").bfloat16)

@@ -28,6 +28,11 @@ def block_size(nbytes: int) -> int:
     return -(-nbytes // unit) * unit
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether the pool found no room, or CUDA found none for its own needs."""
+    return isinstance(error, MemoryError) or any(word in str(error) for word in CUDAS_WORDS)
+
+
 class SortedPool:
     """CuPy's default pool, with its counts and its limit, but with a shelf for each block size.
 
@@ -45,8 +50,8 @@ class SortedPool:
         try:
             with self.cuda.using_allocator(self.malloc if current == self.pool.malloc else current):
                 return function(*arguments)
-        except RuntimeError as error:  # CUDA needs memory of its own, outside the pool
-            if any(word in str(error) for word in CUDAS_WORDS):
+        except RuntimeError as error:
+            if is_out_of_memory(error):
                 self.pool.free_all_blocks()
                 raise MemoryError(error) from None
             raise

@@ -57,5 +57,5 @@ def test_a_batch_that_cannot_be_made_is_refused(digits, size):
 
 def test_without_scikit_learn_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
-    with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[course\]"'):
+    with pytest.raises(ModuleNotFoundError, match=r'pip install "minigrad-course\[course\]"'):
         load_digits()

@@ -87,6 +87,34 @@ def test_a_missing_library_is_named_with_its_cure(diagnose, setup, part, cupys_w
         assert 'pip install "cupy-cuda13x[ctk]"' in text
 
 
+OLD_CARD = """
+real = cupy_on_cpu.runtime.attribute
+cupy_on_cpu.runtime.attribute = lambda which: {75: 6, 76: 1}.get(which) or real(which)
+"""
+OLD_DRIVER = """
+from cupy_backends.cuda.api import runtime
+def refuse(): raise runtime.CUDARuntimeError(35)
+runtime.getDeviceCount, runtime.driverGetVersion = refuse, lambda: 12040
+"""
+FULL_CARD = "full = cupy_on_cpu.card(0); full.__enter__()"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setup", "words"),
+    [
+        (DRIVER + OLD_CARD, ["below compute capability 7.5", "[cuda12]"]),  # NVRTC itself refuses
+        (OLD_DRIVER, ["this driver is too old", "[cuda12]"]),
+        (DRIVER + COMPILER + FULL_CARD, ["Its memory is full"]),
+    ],
+    ids=["old card", "old driver", "full card"],
+)
+def test_where_no_library_is_missing_cuda_13_is_not_advised(diagnose, setup, words):
+    device, _, report = diagnose(setup)
+    assert device == "cpu" and all(word in report for word in words), report
+    assert "cuda13x[ctk]" not in report and "[cuda13]" not in report
+
+
 def test_with_every_part_auto_is_cuda(diagnose):
     device, warnings, report = diagnose("import cupy_on_cpu; cupy_on_cpu.install()")
     assert (device, warnings) == ("cuda", "")

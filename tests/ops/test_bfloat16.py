@@ -149,4 +149,4 @@ def test_without_ml_dtypes_the_engine_runs_and_says_what_to_install():
         "print(ones(2).half().sum().item()); import minigrad; minigrad.bfloat16"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.stdout == "2.0\n" and "pip install ml_dtypes" in run.stderr.splitlines()[-1]
+    assert run.stdout == "2.0\n" and "course[weights]" in run.stderr.splitlines()[-1]

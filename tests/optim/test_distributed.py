@@ -45,5 +45,5 @@ def test_a_rank_that_fails_ends_the_job_with_a_message(mpiexec, how, says):
 def test_without_mpi_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     mg.distributed.init.cache_clear()
-    with pytest.raises(ImportError, match=r'pip install "\.\[mpi\]"'):
+    with pytest.raises(ImportError, match=r'pip install "minigrad-course\[mpi\]"'):
         mg.distributed.init()

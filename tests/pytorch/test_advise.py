@@ -160,4 +160,4 @@ def test_the_command_names_bad_input(command, tmp_path, monkeypatch):
 def test_the_command_says_what_to_install(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     status, _, err = command()
-    assert status == 1 and 'pip install ".[pytorch]"' in err
+    assert status == 1 and 'pip install "minigrad-course[pytorch]"' in err

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from minigrad.errors import how_to_install
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
@@ -143,10 +145,7 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 def _require(*modules: str, extra: str = "course") -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
-        raise ImportError(
-            f"this needs {', '.join(missing)}, from the `{extra}` extra. Install the course again "
-            f'with [{extra}] after its folder or wheel, as in: python -m pip install ".[{extra}]"'
-        )
+        raise ImportError(f"this needs {', '.join(missing)}. {how_to_install(extra)}")
 
 
 def _lab(options: argparse.Namespace) -> int:

@@ -1,20 +1,18 @@
 """`minigrad doctor`: what is installed, which device the lessons will use, and what to fix."""
 
-from __future__ import annotations
-
 import os
 import platform
-import textwrap
 from importlib import metadata
 
 import minigrad as mg
-from minigrad.errors import DeviceError
+from minigrad.errors import DeviceError, how_to_install
 
 # For each extra: what it is for, and the packages that show whether it is there.
 EXTRAS = {
     "course": ("the lessons", ("jupyterlab", "nbclient", "scikit-learn")),
     "pretrained": ("pretrained models", ("huggingface-hub", "safetensors", "tokenizers")),
     "mpi": ("lesson 12's two workers", ("mpi4py",)),
+    "pytorch": ("lesson 16 and `minigrad advise`", ("torch", "transformers")),
     "book": ("building the book", ("jupyter-book",)),
 }
 
@@ -24,13 +22,13 @@ def report() -> str:
     rows = {
         "minigrad": _version("minigrad-course") or "not installed; running from its source",
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        "engine": _packages(("numpy", "matplotlib"), "figures", "."),
-        **{name: _packages(needs, use, f".[{name}]") for name, (use, needs) in EXTRAS.items()},
+        "engine": _packages(("numpy", "matplotlib"), "figures", "course"),
+        **{name: _packages(needs, use, name) for name, (use, needs) in EXTRAS.items()},
         "cuda": _cuda(),
         "device": _device(),
     }
-    wrapper = textwrap.TextWrapper(88, subsequent_indent=" " * 12, break_on_hyphens=False)
-    return "\n".join(wrapper.fill(f"{name:<12}{text}") for name, text in rows.items())
+    # Unwrapped, so that a command can be copied whole.
+    return "\n".join(f"{name:<12}{text}" for name, text in rows.items())
 
 
 def _version(package: str) -> str | None:
@@ -40,11 +38,10 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _packages(names: tuple[str, ...], use: str, target: str) -> str:
+def _packages(names: tuple[str, ...], use: str, extra: str) -> str:
     versions = {name: _version(name) for name in names}
     if missing := [name for name, version in versions.items() if version is None]:
-        cure = f'run `pip install "{target}"` (with a wheel, its file name in place of the dot)'
-        return f"lacks {', '.join(missing)}. For {use}, {cure}."
+        return f"lacks {', '.join(missing)}, for {use}. {how_to_install(extra)}"
     return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 

@@ -8,7 +8,7 @@ from matplotlib.image import imread
 
 import minigrad as mg
 from minigrad.course.commands import demo, doctor
-from minigrad.errors import DeviceError
+from minigrad.errors import DeviceError, how_to_install
 
 
 def numbers(pattern, text):
@@ -74,7 +74,7 @@ def test_the_doctor_gives_versions_the_device_and_why_not_cuda(report):
 
 def test_the_doctor_names_the_extra_for_a_missing_package(report, monkeypatch):
     monkeypatch.setitem(doctor.EXTRAS, "course", ("the lessons", ("numpy", "no-such-package")))
-    assert 'lacks no-such-package. For the lessons, run `pip install ".[course]"`' in report()
+    assert f"lacks no-such-package, for the lessons. {how_to_install('course')}" in report()
 
 
 def test_the_doctor_spots_two_builds_of_cupy(report):
