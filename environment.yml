@@ -15,7 +15,7 @@ dependencies:
   - ml_dtypes>=0.5.4
   - nbclient>=0.10
   - nbformat>=5.10
-  - safetensors>=0.4
+  - safetensors>=0.8
   - scikit-learn>=1.5
   - tqdm>=4.66
   - pip

@@ -7,42 +7,55 @@ from typing import Any, Self
 import numpy as np
 
 from minigrad.backends import Array, Backend, Shape
+from minigrad.backends.devices import Device
+from minigrad.backends.dtypes import bfloat16
 from minigrad.backends.mode import mode
 from minigrad.core.op import Axes, Op
 from minigrad.core.switches import Switch
+from minigrad.errors import DeviceError
 from minigrad.optim.scaler import GradScaler
 
 __all__ = ["GradScaler", "autocast"]
 
-HALF, SINGLE = np.dtype("float16"), np.dtype("float32")
+SINGLE = np.dtype("float32")
 HALVES = {"float16", "bfloat16"}
 PIECES = 8  # an op is run on this many parts in turn, so that its float32 copies stay small
 
 
-def autocast(device_type: Any = "", dtype: Any = HALF, enabled: bool = True) -> Switch:
+def autocast(device_type: Any = "", dtype: Any = None, enabled: bool = True) -> Switch:
     """Store the activations of this block or decorated function, and their gradients, in 16 bits.
 
     Matrix products, convolutions and norms give `dtype`: `mg.float16`, which needs a `GradScaler`,
     or `mg.bfloat16`, which does not. Weights, `.grad`, sums, losses, BatchNorm's statistics and any
     other result of a float32 operand stay float32. Put the forward pass and the loss inside.
-    Precision is part of each recorded op, so backward and replays keep it wherever they run. It
-    applies to every device.
+    Precision is part of each recorded op, so backward and replays keep it wherever they run.
+
+    With no `device_type`, it applies to every device. As in PyTorch, `dtype` is by default bfloat16
+    for "cpu", and otherwise float16.
 
     >>> with mg.autocast():
     ...     y = nn.Linear(4, 4)(mg.ones(2, 4))
     ...     y.dtype, y.sum().dtype
     (dtype('float16'), dtype('float32'))
     """
-    name = np.dtype(HALF if dtype is None else dtype).name
+    if dtype is None:
+        dtype = bfloat16() if device_type == "cpu" and enabled else np.float16
+    name = np.dtype(dtype).name
     if name not in HALVES or not isinstance(device_type, str):
         raise ValueError(
             "autocast stores only float16 or bfloat16. Use `autocast()`, `(dtype=mg.bfloat16)` or "
             "`(enabled=False)`."
         )
-    return Switch(autocast=name if enabled else "")
+    return Switch(autocast=name if enabled else "", autocast_on=device_type.partition(":")[0])
 
 
-def _wrap(op: Op) -> Op:
+def _wrap(op: Op, device: Device) -> Op:
+    is_elsewhere = mode.autocast_on not in ("", device) and device != "meta"
+    if mode.autocast and is_elsewhere and op.precision == "half":
+        raise DeviceError(
+            f'This autocast is for "{mode.autocast_on}", but {op.name} runs on "{device}". Name '
+            "that device, or use `autocast()`, which is for every device."
+        )
     return op if op.precision == "exact" else Half(op, mode.autocast)
 
 

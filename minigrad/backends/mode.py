@@ -14,6 +14,7 @@ class Mode:
     device: Any = None  # the Device on which new tensors are made
     scope: Any = None  # the Scope that runs ops and keeps what their derivatives need
     autocast: str = ""  # under `autocast`, "float16" or "bfloat16"
+    autocast_on: str = ""  # the device that `autocast` named, if any
     wrap: Any = None  # gives an op float32 to work in, under autocast or on 16-bit inputs
     phase: str = "forward"  # or "backward" or "step"
     module: str = ""  # the path of the module that is running, for the tape

@@ -15,12 +15,14 @@ class Journal:
 
     def __init__(self) -> None:
         self.tensors: list[weakref.ref[Any]] = []
-        self.bindings: dict[tuple[int, str], tuple[object, str, Any]] = {}
+        self.bindings: dict[tuple[int, str], tuple[weakref.ref[Any], str, Any]] = {}
         self.unwritten: set[Any] = set()  # the allocations whose values are still to come
 
     def undo(self) -> None:
         """Put every attribute back as it was."""
-        for owner, name, before in self.bindings.values():
+        for reference, name, before in self.bindings.values():
+            if (owner := reference()) is None:
+                continue
             if before is UNSET:
                 vars(owner).pop(name, None)
             else:
@@ -42,4 +44,4 @@ def note_rebinding(owner: object, name: str) -> None:
         before = (
             vars(owner).get(name, UNSET) if hasattr(owner, "__dict__") else getattr(owner, name)
         )
-        journal.bindings.setdefault((id(owner), name), (owner, name, before))
+        journal.bindings.setdefault((id(owner), name), (weakref.ref(owner), name, before))

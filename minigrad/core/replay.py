@@ -36,9 +36,10 @@ class Given:
         return self.kept[place]
 
 
-def watched(given: Given) -> Source:
-    """Note that a replay may read this value, so that `preserve` can find it."""
-    if isinstance(given.kept, list) and (allocation := allocation_of(given.kept[0])):
+def watched(array: Array, kept: Iterable[Array]) -> Source:
+    """A `Given` for an array that a replay may read, noted so that `preserve` can find it."""
+    given = Given(kept)
+    if not isinstance(kept, Dropped) and (allocation := allocation_of(array)):
         allocation.givens = givens = allocation.givens or set()
         givens.add(weakref.ref(given, givens.discard))
     return given, 0
@@ -135,7 +136,7 @@ class Segment(Scope):
         seen, source, time = self.sources.get(id(array), (None, (None, 0), 0))
         if not seen or seen() is not array or allocation.written > time:  # no recipe explains it
             # If the outer scope is a checkpoint too, it will drop this value in its turn.
-            source = watched(Given(self.outer.record([array], "checkpoint")))
+            source = watched(array, self.outer.record([array], "checkpoint"))
             self.sources[id(array)] = weakref.ref(array), source, next(clock)
         return source
 

@@ -21,7 +21,7 @@ def apply(op: Op, *inputs: Any) -> Tensor:
     """Run an `Op` on tensors and numbers, and add it to the graph if one needs a gradient."""
     arrays, parents, device, has_half = unpack(op, inputs)
     if has_half or mode.autocast:
-        op = mode.wrap(op)
+        op = mode.wrap(op, device)
     y, results = mode.scope.run(op, arrays, device)
     if len(results) != 1 + len(op.extras):
         raise GraphError(

@@ -2,7 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Generator
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from minigrad.backends.mode import mode
@@ -73,3 +76,24 @@ def inference_mode(mode: Any = True) -> Any:
 def is_grad_enabled() -> bool:
     """Whether ops join the graph."""
     return mode.grad_enabled
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off a Ctrl-C until this block has ended. Pressing it again gets through."""
+    usual, waiting = signal.getsignal(signal.SIGINT), []
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield  # no interrupt would be raised here
+        return
+
+    def put_off(*arguments: Any) -> None:
+        waiting.append(arguments)
+        signal.signal(signal.SIGINT, usual)
+
+    try:
+        signal.signal(signal.SIGINT, put_off)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        for arguments in waiting:
+            usual(*arguments)

@@ -25,7 +25,7 @@ class Tensor(Methods):
     tensor([2., 4.])
     """
 
-    __slots__ = ("__weakref__", "_array", "_device", "_frozen", "_node")
+    __slots__ = ("__weakref__", "_array", "_device", "_frozen", "_node", "_sharers")
     __array_ufunc__ = None  # so that NumPy hands `array * tensor` over to the tensor
 
     def __init__(self, array: Array, device: Any = None, node: Node | None = None) -> None:
@@ -33,6 +33,7 @@ class Tensor(Methods):
             raise TypeError("Make a tensor with `mg.tensor(data)`, in lower case.")
         self._array, self._device, self._node = array, device, node
         self._frozen: Node | None = None  # a frozen leaf's node waits here, with its `.grad`
+        self._sharers: Any = None  # see ops/sharing.py
 
     @property
     def shape(self) -> Shape:

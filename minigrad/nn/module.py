@@ -12,8 +12,9 @@ from minigrad.backends.dtypes import FLOATS
 from minigrad.backends.mode import mode
 from minigrad.core import Tensor
 from minigrad.core.journal import note_rebinding, note_tensor
-from minigrad.core.switches import no_grad
+from minigrad.core.switches import no_grad, uninterrupted
 from minigrad.errors import ShapeError, name_as_missing
+from minigrad.ops.sharing import share
 
 
 class Parameter(Tensor):
@@ -22,8 +23,9 @@ class Parameter(Tensor):
     __slots__ = ()
 
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
-        super().__init__(data.detach().contiguous()._array, data.device)
-        note_tensor(self)
+        data = data.detach().contiguous()
+        super().__init__(data._array, data.device)
+        note_tensor(share(data, self))
         self.requires_grad_(requires_grad)._label("parameter")
 
 
@@ -47,6 +49,9 @@ class Module:
     training = True
     _path = ""  # its name within the outermost module, for the tape
     _buffers: dict[str, bool] = {}  # the name of each buffer, and whether `state_dict` has it
+
+    def __init__(self) -> None:
+        """As in PyTorch, it does not call the `__init__` of a subclass's other bases."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the module's result. Call the module itself, not this."""
@@ -180,9 +185,10 @@ class Module:
         for x in (*self.parameters(), *self.buffers()):
             new = x.detach().to(*targets, **named)
             moves.append((x, new if x.dtype.kind in FLOATS else x.to(new.device), x.grad))
-        for x, new, grad in moves:
-            x.data = new
-            x.grad = grad if grad is None else grad.to(x.device, x.dtype)
+        with uninterrupted():
+            for x, new, grad in moves:
+                x.data = new
+                x.grad = grad if grad is None else grad.to(x.device, x.dtype)
         return self
 
     def cpu(self) -> Self:
@@ -234,8 +240,9 @@ class Module:
         ]:
             raise ShapeError(f"Some weights do not fit: {_some(wrong)}. Build the model to match.")
         new = {n: x.to(own[n].device) if isinstance(x, Tensor) else x for n, x in new.items()}
-        for name, value in new.items():
-            own[name].copy_(value)
+        with uninterrupted():
+            for name, value in new.items():
+                own[name].copy_(value)
         return missing, unexpected
 
     def __repr__(self) -> str:

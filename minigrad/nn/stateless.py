@@ -40,7 +40,7 @@ class Dropout(Module):
     inplace: bool = False
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.p, self.training)
+        return F.dropout(x, self.p, self.training, self.inplace)
 
 
 class Flatten(Calls, function=shapes.flatten):

@@ -1,5 +1,6 @@
 """PyTorch's rules for arguments: dtypes, broadcasting, dims and shapes."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -76,6 +77,17 @@ def matched(name: str, x: Tensor, other: Any, least: Any = True) -> tuple[Tensor
     broadcast(name, x, other)
     dtype = common_dtype(x, other, least)
     return x.to(dtype), other.to(dtype) if isinstance(other, Tensor) else other
+
+
+def check_range(value: Any, dtype: np.dtype) -> None:
+    """Raise if a number that is to be stored as a float would turn into inf."""
+    if isinstance(value, int | float) and dtype.kind in FLOATS and 65504 < abs(value) < math.inf:
+        with np.errstate(over="ignore"):
+            stored = float(np.array(float(value)).astype(dtype))
+        if math.isinf(stored):
+            raise OverflowError(
+                f"{value} is too large for {dtype}. To mask scores, use -1e4, or call `.float()`."
+            )
 
 
 def floating(x: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class Add(Broadcasting):
 
 
 def add(x: Tensor, other: Any) -> Tensor:
-    """x + other. It saves nothing."""
+    """x + other. It stores nothing."""
     return apply(Add(), *matched("add", x, other))
 
 
@@ -45,7 +45,7 @@ class Sub(Broadcasting):
 
 
 def sub(x: Tensor, other: Any) -> Tensor:
-    """x - other. It saves nothing."""
+    """x - other. It stores nothing."""
     return apply(Sub(), *matched("sub", x, other))
 
 
@@ -71,7 +71,7 @@ def product(xp: Backend, a: Array, b: Array) -> Array:
 
 
 def mul(x: Tensor, other: Any) -> Tensor:
-    """x * other. Each factor is saved for the other's gradient."""
+    """x * other. Each factor is stored for the other's gradient."""
     return apply(Mul(), *matched("mul", x, other))
 
 
@@ -158,7 +158,7 @@ NEGATIVE_POWER = "Integers have no negative powers, such as {}. Call `.float()` 
 
 
 def pow(x: Tensor, exponent: Any) -> Tensor:
-    """x to a power. It saves its input."""
+    """x to a power. It stores its input."""
     exponent = operand(x, exponent)
     if isinstance(exponent, Tensor):
         return apply(Power(), *matched("raise", x, exponent))

@@ -123,13 +123,12 @@ class Attention(Op):
     ) -> Array:
         """One tile of scores, with -inf where a query may not look."""
         scores, rows = q @ k.swapaxes(-1, -2), here[-1]
-        zero, never = scores.dtype.type(0), scores.dtype.type(-math.inf)
-        if mask is not None:
-            bias = _part(mask, *here, columns)
-            scores += xp.where(bias, zero, never) if bias.dtype == np.bool else bias
+        if mask is not None and mask.dtype == np.bool:
+            _hide(xp, scores, _part(mask, *here, columns))
+        elif mask is not None:
+            scores += _part(mask, *here, columns)
         if self.is_causal and columns.start == rows.start:  # the tile is on the diagonal
-            is_past = xp.arange(q.shape[-2])[:, None] >= xp.arange(k.shape[-2])
-            scores += xp.where(is_past, zero, never)
+            _hide(xp, scores, xp.arange(q.shape[-2])[:, None] >= xp.arange(k.shape[-2]))
         return scores
 
     def _drop(self, xp: Backend, tile: Array, seed: int, starts: Array, columns: slice) -> None:
@@ -140,6 +139,12 @@ class Attention(Op):
 
     def _drop_items(self, xp: Backend, tile: Array, start: Array, column: Array, seed: int) -> None:
         drop_at(xp, tile, tile, start + column, self.p, seed)
+
+
+def _hide(xp: Backend, scores: Array, is_seen: Array) -> None:
+    """Make the other scores -inf. Adding it is not enough: inf - inf would be nan."""
+    xp.mask(scores, is_seen, scores)
+    scores += xp.where(is_seen, scores.dtype.type(0), scores.dtype.type(-math.inf))
 
 
 def _row_starts(xp: Backend, shape: Shape, here: Block) -> Array:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from minigrad.backends import Array, Backend, Shape
+from minigrad.backends.dtypes import is_half
+from minigrad.backends.mode import mode
 from minigrad.backends.numpy import Formula
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
@@ -148,10 +150,13 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel over the batch, or by the running statistics. It saves its input."""
+    """Normalise each channel over the batch, or by the running statistics. It stores its input."""
     known = next((len(t) for t in (weight, running_mean) if t is not None), None)
     fits = as_tensor(x).ndim > 1 and known in (None, x.shape[1])
     check_input("batch_norm", x, weight, fits, f"(N, {known or 'C'}, ...)")
+    if is_half(x.dtype) and not mode.autocast:  # under which the statistics are float32
+        with mode.using(autocast=x.dtype.name, autocast_on=""):
+            return batch_norm(x, running_mean, running_var, weight, bias, training, momentum, eps)
     mean, var, count = running_mean, running_var, len(x) * math.prod(x.shape[2:])
     if training:
         if count < 2:

@@ -1,5 +1,6 @@
 """Functions that make tensors. Each takes the keywords `dtype`, `device` and `requires_grad`."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,10 @@ from minigrad.backends.dtypes import FLOATS, is_real
 from minigrad.backends.mode import mode
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
-from minigrad.ops.arguments import as_shape, common_dtype
+from minigrad.ops.arguments import as_shape, check_range, common_dtype
 from minigrad.ops.host import Upload, upload
 from minigrad.ops.random import next_seed
+from minigrad.ops.sharing import stands_for
 
 DRAWS = 4096  # random numbers at a time
 
@@ -37,8 +39,23 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
 
 
 def from_numpy(array: np.ndarray) -> Tensor:
-    """A tensor with a copy of an array, on the current device."""
-    return tensor(array)
+    """A tensor with a copy of an array, on the current device.
+
+    In PyTorch the two are one. So that they cannot drift apart unseen, neither can be changed in
+    place while the other lives. `mg.tensor(array)` makes a copy that is free of the array.
+    """
+    x = tensor(array)
+    if not isinstance(array, np.ndarray):
+        return x
+    if array.flags.writeable:
+        array.flags.writeable = False
+        weakref.finalize(x._array, _thaw, weakref.ref(array))
+    return stands_for(x, array.base if isinstance(array.base, np.ndarray) else array)
+
+
+def _thaw(reference: weakref.ref[np.ndarray]) -> None:
+    if (array := reference()) is not None:
+        array.flags.writeable = True
 
 
 @dataclass
@@ -64,6 +81,7 @@ def full(size: Sequence[int], fill_value: float, dtype: Any = None, **options: A
     """A tensor with one value everywhere."""
     value = np.asarray(fill_value).item()
     dtype = common_dtype(value) if dtype is None else np.dtype(dtype)
+    check_range(value, dtype)
     value = float(value) if dtype.kind in FLOATS else value
     return _make(Full(as_shape([size]), value, dtype), **options)
 

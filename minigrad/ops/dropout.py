@@ -1,4 +1,4 @@
-"""Dropout that saves a seed, not a mask."""
+"""Dropout that stores a seed, not a mask."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from minigrad.backends.dtypes import is_half
 from minigrad.core import Op, Tensor, apply
 from minigrad.ops.arguments import floating
 from minigrad.ops.random import next_seed
+from minigrad.ops.writes import overwrite
 
 
 @dataclass
@@ -63,7 +64,8 @@ def check_probability(p: float) -> None:
         raise ValueError(f"Dropout's p is a probability, from 0 to 1, but got {p}.")
 
 
-def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    """Zero each item with probability `p`, and scale up the rest. It saves only a seed."""
+def dropout(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each item with probability `p`, and scale up the rest. It stores only a seed."""
     check_probability(p)
-    return apply(Dropout(p), floating(x), next_seed()) if training and p else x
+    y = apply(Dropout(p), floating(x), next_seed()) if training and p else x
+    return overwrite(x, y) if inplace else y

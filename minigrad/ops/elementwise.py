@@ -9,6 +9,7 @@ from minigrad.backends.dtypes import FLOATS
 from minigrad.core import Tensor, apply
 from minigrad.ops.arguments import common_dtype, floating, operand
 from minigrad.ops.arithmetic import Broadcasting
+from minigrad.ops.writes import overwrite
 
 
 class Pointwise(Broadcasting):
@@ -48,7 +49,7 @@ class Exp(Pointwise):
 
 
 def exp(x: Tensor) -> Tensor:
-    """e to the power x. It saves its result."""
+    """e to the power x. It stores its result."""
     return apply(Exp(), floating(x))
 
 
@@ -60,7 +61,7 @@ class Log(Pointwise):
 
 
 def log(x: Tensor) -> Tensor:
-    """The natural logarithm. It saves its input."""
+    """The natural logarithm. It stores its input."""
     return apply(Log(), floating(x))
 
 
@@ -72,7 +73,7 @@ class Sqrt(Pointwise):
 
 
 def sqrt(x: Tensor) -> Tensor:
-    """The square root. It saves its result."""
+    """The square root. It stores its result."""
     return apply(Sqrt(), floating(x))
 
 
@@ -82,7 +83,7 @@ class Abs(Pointwise):
 
 
 def abs(x: Tensor) -> Tensor:
-    """|x|. It saves its input."""
+    """|x|. It stores its input."""
     return apply(Abs(), x)
 
 
@@ -92,7 +93,7 @@ class Sin(Pointwise):
 
 
 def sin(x: Tensor) -> Tensor:
-    """The sine. It saves its input."""
+    """The sine. It stores its input."""
     return apply(Sin(), floating(x))
 
 
@@ -102,7 +103,7 @@ class Cos(Pointwise):
 
 
 def cos(x: Tensor) -> Tensor:
-    """The cosine. It saves its input."""
+    """The cosine. It stores its input."""
     return apply(Cos(), floating(x))
 
 
@@ -114,7 +115,7 @@ class Tanh(Pointwise):
 
 
 def tanh(x: Tensor) -> Tensor:
-    """The hyperbolic tangent. It saves its result."""
+    """The hyperbolic tangent. It stores its result."""
     return apply(Tanh(), floating(x))
 
 
@@ -129,7 +130,7 @@ class Sigmoid(Pointwise):
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    """1 / (1 + exp(-x)). It saves its result."""
+    """1 / (1 + exp(-x)). It stores its result."""
     return apply(Sigmoid(), floating(x))
 
 
@@ -143,8 +144,9 @@ class Silu(Pointwise):
 
 
 def silu(x: Tensor, inplace: bool = False) -> Tensor:
-    """x * sigmoid(x). It saves its input, and ignores `inplace`."""
-    return apply(Silu(), floating(x))
+    """x * sigmoid(x). It stores its input."""
+    y = apply(Silu(), floating(x))
+    return overwrite(x, y) if inplace else y
 
 
 class Softplus(Pointwise):
@@ -156,13 +158,14 @@ class Softplus(Pointwise):
 
 
 def softplus(x: Tensor) -> Tensor:
-    """log(1 + exp(x)), without overflow. It saves its input."""
+    """log(1 + exp(x)), without overflow. It stores its input."""
     return apply(Softplus(), floating(x))
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    """x where it is positive, and else x * negative_slope. It ignores `inplace`."""
-    return x.where(x > 0, x * negative_slope)
+    """x where it is positive, and else x * negative_slope."""
+    y = x.where(x > 0, x * negative_slope)
+    return overwrite(x, y) if inplace else y
 
 
 class Relu(Pointwise):
@@ -176,8 +179,9 @@ class Relu(Pointwise):
 
 
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
-    """max(x, 0). It saves its result, and ignores `inplace`."""
-    return apply(Relu(), x)
+    """max(x, 0). It stores its result."""
+    y = apply(Relu(), x)
+    return overwrite(x, y) if inplace else y
 
 
 @dataclass
@@ -193,7 +197,7 @@ class Clamp(Pointwise):
 
 
 def clamp(x: Tensor, min: Any = -math.inf, max: Any = math.inf) -> Tensor:
-    """x, raised to `min` and lowered to `max`. Either may be None. It saves its input."""
+    """x, raised to `min` and lowered to `max`. Either may be None. It stores its input."""
     low = -math.inf if min is None else operand(x, min)
     high = math.inf if max is None else operand(x, max)
     bounds = [bound for bound in (low, high) if isinstance(bound, Tensor) or not math.isinf(bound)]
@@ -239,7 +243,7 @@ class GeluTanh(Pointwise):
 
 
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
-    """x P(X < x), for a standard normal X. It saves its input."""
+    """x P(X < x), for a standard normal X. It stores its input."""
     if approximate not in ("none", "tanh"):
         raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}.')
     return apply(GeluTanh() if approximate == "tanh" else Gelu(), floating(x))

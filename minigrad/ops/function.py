@@ -17,6 +17,7 @@ from minigrad.core.replay import Segment
 from minigrad.core.run import run
 from minigrad.core.switches import no_grad
 from minigrad.errors import GraphError
+from minigrad.ops.sharing import share
 
 
 class Function:
@@ -61,7 +62,7 @@ class Function:
         results = result if isinstance(result, tuple) else (result,)
         call = _Call(cls, ctx, parents, results)
         outputs = [
-            Tensor(y._array, y.device, _Output(call, i, y)) if i in call.likes else y
+            share(y, Tensor(y._array, y.device, _Output(call, i, y))) if i in call.likes else y
             for i, y in enumerate(results)
         ]
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]

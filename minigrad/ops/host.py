@@ -52,7 +52,10 @@ def upload(data: np.ndarray, dtype: Any, device: Any, copy: bool = True) -> Tens
 
 
 def numpy(x: Tensor) -> np.ndarray:
-    """A copy of the values, on the host."""
+    """A copy of the values, on the host. It is read-only, since a write would not reach x.
+
+    For an array to change, use `x.numpy().copy()`. To change x, use `x[...] = ` or `x.copy_`.
+    """
     if any(allocation_of(x._array) in journal.unwritten for journal in open_journals):
         raise GraphError(
             "`sublinear` records the function before it runs a kernel, so values are not there "
@@ -64,9 +67,11 @@ def numpy(x: Tensor) -> np.ndarray:
             'A tensor on "meta" has a shape and no values. To read it, use "cpu" or "cuda".'
         )
     try:
-        return x.device.xp.download(x._array)
+        values = x.device.xp.download(x._array)
     except MemoryError as error:
         raise x.device.shortage("numpy", error) from None
+    values.flags.writeable = False
+    return values
 
 
 def item(x: Tensor) -> Any:
@@ -86,7 +91,7 @@ def tolist(x: Tensor) -> Any:
 
 def as_array(x: Tensor, dtype: Any = None, copy: Any = None) -> np.ndarray:
     """`np.asarray(x)`."""
-    return np.asarray(numpy(x), dtype)
+    return np.array(numpy(x), dtype, copy=copy or None)
 
 
 def as_bool(x: Tensor) -> bool:

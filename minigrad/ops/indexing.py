@@ -16,6 +16,7 @@ from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, axis_of, operand
 from minigrad.ops.host import upload
+from minigrad.ops.sharing import apply_view
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Index(Op):
 def index(x: Tensor, key: Any) -> Tensor:
     """`x[key]`."""
     x, key, lengths, indices = locate(x, key)
-    return apply(Index(key, lengths), x, *indices)
+    return apply_view(Index(key, lengths), x, *indices)
 
 
 def iterate(x: Tensor) -> Iterator[Tensor]:

@@ -6,6 +6,7 @@ from minigrad.backends.ledger import allocation_of
 from minigrad.core import Tensor
 from minigrad.core.journal import note_rebinding, note_tensor
 from minigrad.errors import GraphError, ShapeError
+from minigrad.ops.sharing import share
 
 
 def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
@@ -40,7 +41,7 @@ def set_grad(x: Tensor, value: Tensor | None) -> None:
 def detach(x: Tensor) -> Tensor:
     """The same bytes, outside the graph. A change made through it counts as a change to x."""
     note_tensor(y := Tensor(x._array, x.device))
-    return y
+    return share(x, y)
 
 
 def set_data(x: Tensor, value: Tensor) -> None:
@@ -48,16 +49,22 @@ def set_data(x: Tensor, value: Tensor) -> None:
         return
     if not x.is_leaf:
         raise GraphError("Only a leaf's `.data` can be replaced. Compute a new tensor instead.")
-    if (old := allocation_of(x._array)).kind == "parameter":
-        label(value, "parameter", old.module)
-    for name in "_array", "_device", "_node", "_frozen":
-        note_rebinding(x, name)
-    note_tensor(x)
     is_alike, was_frozen = _alike(x, value), x._frozen is not None
-    x._array, x._device = value._array, value.device
+    rebind(x, value)
     if not is_alike and (x._node or was_frozen):  # its gradient needs a node of the new shape
         x._node = x._frozen = None
         x.requires_grad_(True).requires_grad_(not was_frozen)
+
+
+def rebind(x: Tensor, value: Tensor) -> None:
+    """Give x another tensor's bytes. Every name of x then has them."""
+    if (old := allocation_of(x._array)).kind == "parameter":
+        label(value, "parameter", old.module)
+    for name in "_array", "_device", "_node", "_frozen", "_sharers":
+        note_rebinding(x, name)
+    note_tensor(x)
+    x._array, x._device = value._array, value.device
+    share(value, x)
 
 
 def _alike(a: Tensor, b: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Matrix products. Each factor is saved only for the other's gradient."""
+"""Matrix products. Each factor is stored only for the other's gradient."""
 
 import math
 from typing import Any
@@ -40,7 +40,7 @@ class Matmul(Op):
 
 
 def matmul(x: Tensor, other: Any) -> Tensor:
-    """x @ other. Each factor is saved for the other's gradient."""
+    """x @ other. Each factor is stored for the other's gradient."""
     other = operand(x, other)
     shape = getattr(other, "shape", ())
     if not (x.ndim and shape) or x.shape[-1] != shape[-2 if shape[1:] else 0]:
@@ -87,7 +87,7 @@ def _table(x: Array) -> Array:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x @ weight.T + bias. It saves its input."""
+    """x @ weight.T + bias. It stores its input."""
     check_weights("linear", weight, bias, weight.ndim == 2, weight.shape[:1])
     fits = as_tensor(x).shape[-1:] == weight.shape[1:]
     check_input("linear", x, weight, fits, f"(..., {weight.shape[-1]})")

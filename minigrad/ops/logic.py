@@ -10,7 +10,7 @@ from minigrad.backends import Array, Backend
 from minigrad.backends.dtypes import FLOATS
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
-from minigrad.ops.arguments import broadcast, common_dtype, matched, operand
+from minigrad.ops.arguments import broadcast, check_range, common_dtype, matched, operand
 from minigrad.ops.creation import arange, tensor
 
 Binary = Callable[[Tensor, Any], Tensor]
@@ -97,6 +97,7 @@ class Where(Op):
 def where(condition: Tensor, a: Any, b: Any) -> Tensor:
     """`a`'s item where `condition` holds, and else `b`'s. Either may be a number."""
     if not isinstance(a, Tensor):
+        check_range(a, common_dtype(a, b))
         a = tensor(a, common_dtype(a, b), condition.device)
     return keep_where(a, condition, b)
 
@@ -109,7 +110,9 @@ def keep_where(x: Tensor, condition: Any, other: Any) -> Tensor:
     if isinstance(other, int) and x.dtype.kind in "iu":
         x.dtype.type(other)  # raises if it does not fit, where NumPy's `where` would wrap
     broadcast("choose among", condition, x, other)
-    return apply(Where(), *matched("choose among", x, other), condition)
+    x, other = matched("choose among", x, other)
+    check_range(other, x.dtype)
+    return apply(Where(), x, other, condition)
 
 
 def masked_fill(x: Tensor, mask: Any, value: Any) -> Tensor:

@@ -93,8 +93,8 @@ class Methods:
     add_, sub_, mul_, div_ = writes.add_, writes.sub_, writes.mul_, writes.div_
     copy_, fill_, zero_, __setitem__ = writes.copy_, writes.fill_, writes.zero_, writes.assign
     normal_, uniform_ = writes.normal_, writes.uniform_
-    __iadd__, __isub__ = writes.augmented(add_, add), writes.augmented(sub_, sub)
-    __imul__, __itruediv__ = writes.augmented(mul_, mul), writes.augmented(div_, div)
+    __iadd__, __isub__, __imul__, __itruediv__ = add_, sub_, mul_, div_
+    __ipow__, __iand__, __ior__ = map(writes.augmented, (pow, __and__, __or__))
 
 
 for name, method in vars(Methods).items():

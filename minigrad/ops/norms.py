@@ -91,7 +91,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each sample over its last dims. It saves its input."""
+    """Normalise each sample over its last dims. It stores its input."""
     rows = _rows("layer_norm", x, tuple(normalized_shape), weight, bias)
     return apply(LayerNorm(eps), rows, *affine(weight, bias)).reshape(x.shape)
 
@@ -151,7 +151,7 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """Divide each sample by the root of its mean square, over its last dims. It saves x."""
+    """Divide each sample by the root of its mean square, over its last dims. It stores x."""
     rows = _rows("rms_norm", x, tuple(normalized_shape), weight, None)
     eps = float(np.finfo("d" if x.dtype.itemsize == 8 else "f").eps) if eps is None else eps
     return apply(RmsNorm(eps), rows, affine(weight, None)[0]).reshape(x.shape)

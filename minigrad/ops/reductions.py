@@ -29,7 +29,7 @@ class Sum(Op):
 
 
 def sum(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The sum over `dim`, or over all dims. It saves nothing."""
+    """The sum over `dim`, or over all dims. It stores nothing."""
     return apply(Sum(axes_of(x, dim), keepdim), x if x._array.dtype.kind in FLOATS else x.long())
 
 

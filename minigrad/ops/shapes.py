@@ -12,6 +12,7 @@ from minigrad.backends import Array, Backend, Shape
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import Dims, as_shape, axes_of, axis_of, common_dtype
+from minigrad.ops.sharing import apply_view, stands_for
 
 
 def numel(x: Tensor) -> int:
@@ -59,12 +60,13 @@ def reshape(x: Tensor, *shape: Any) -> Tensor:
             f"Cannot reshape {x.shape} to {as_shape(shape)}: the new lengths must multiply "
             f"to {x.numel()}. One of them may be -1, to be worked out."
         ) from None
-    return x if shape == x.shape else apply(Reshape(shape), x)
+    return x if shape == x.shape else apply_view(Reshape(shape), x)
 
 
 def view(x: Tensor, *shape: Any) -> Tensor:
     """`reshape`. Where PyTorch would raise because it has to copy, this copies."""
-    return reshape(x, *shape)
+    y = reshape(x, *shape)
+    return y if y is x or y._sharers else stands_for(y, x)
 
 
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -104,7 +106,7 @@ def permute(x: Tensor, *dims: Any) -> Tensor:
     axes = tuple(axis_of(x, dim) for dim in as_shape(dims))
     if sorted(axes) != list(range(x.ndim)):
         raise ShapeError(f"To permute {x.shape}, name each dim once; got {as_shape(dims)}.")
-    return x if axes == tuple(sorted(axes)) else apply(Permute(axes), x)
+    return x if axes == tuple(sorted(axes)) else apply_view(Permute(axes), x)
 
 
 def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -138,7 +140,7 @@ def expand(x: Tensor, *sizes: Any) -> Tensor:
     can_grow = all(n == 1 or m in (n, -1) for n, m in zip(old, sizes))
     if is_vague or len(old) != len(sizes) or not can_grow:
         raise ShapeError(f"Cannot expand {x.shape} to {sizes}: only a length of 1 can grow.")
-    return apply(Expand(tuple(n if m == -1 else m for n, m in zip(old, sizes))), x)
+    return apply_view(Expand(tuple(n if m == -1 else m for n, m in zip(old, sizes))), x)
 
 
 @dataclass

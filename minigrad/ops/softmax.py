@@ -46,7 +46,7 @@ class Softmax(RowByRow):
 
 
 def softmax(x: Tensor, dim: int) -> Tensor:
-    """exp(x), scaled to sum to 1 along `dim`. It saves its result."""
+    """exp(x), scaled to sum to 1 along `dim`. It stores its result."""
     return apply(Softmax(), floating(x).transpose(dim, -1)).transpose(dim, -1)
 
 
@@ -74,7 +74,7 @@ class LogSoftmax(RowByRow):
 
 
 def log_softmax(x: Tensor, dim: int) -> Tensor:
-    """The logarithm of softmax, without overflow. It saves its result."""
+    """The logarithm of softmax, without overflow. It stores its result."""
     return apply(LogSoftmax(), floating(x).transpose(dim, -1)).transpose(dim, -1)
 
 

@@ -115,7 +115,7 @@ def conv2d(
     dilation: Pair = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Convolve (N, C, H, W) images with (out, C / groups, height, width) weights. It saves x."""
+    """Convolve (N, C, H, W) images with (out, C / groups, height, width) weights. It stores x."""
     fits = weight.ndim == 4 and groups > 0 and len(weight) % groups == 0
     check_weights("conv2d", weight, bias, fits, weight.shape[:1])
     channels = weight.shape[1] * groups
@@ -160,7 +160,7 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Pair = 1,
 ) -> Tensor:
-    """Enlarge (N, C, H, W) images with (C, out / groups, height, width) weights. It saves x."""
+    """Enlarge (N, C, H, W) images with (C, out / groups, height, width) weights. It stores x."""
     fits = weight.ndim == 4 and groups > 0 and len(weight) % groups == 0
     check_weights("conv_transpose2d", weight, bias, fits, (weight.size(1) * groups,))
     fits = as_tensor(x).ndim == 4 and x.shape[1] == len(weight)
@@ -230,7 +230,7 @@ class MaxPool2d(Sliding):
 def max_pool2d(
     x: Tensor, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0
 ) -> Tensor:
-    """The largest pixel of each window. It saves its input."""
+    """The largest pixel of each window. It stores its input."""
     return _pool(MaxPool2d, x, kernel_size, stride, padding)
 
 
@@ -257,5 +257,5 @@ class AvgPool2d(Sliding):
 def avg_pool2d(
     x: Tensor, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0
 ) -> Tensor:
-    """The mean of each window, padding included. It saves nothing."""
+    """The mean of each window, padding included. It stores nothing."""
     return _pool(AvgPool2d, x, kernel_size, stride, padding)

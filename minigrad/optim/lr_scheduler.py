@@ -1,7 +1,6 @@
 """Learning rates that change with the number of updates."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from minigrad.errors import missing
@@ -19,8 +18,8 @@ class LRScheduler(Resumable):
         self.optimizer, self.last_epoch = optimizer, -1
         self.step()
 
-    def _rate(self, now: float, first: float) -> float:
-        """A group's rate after `last_epoch` steps."""
+    def _rate(self, number: int, now: float, first: float) -> float:
+        """The rate of the group with this number, after `last_epoch` steps."""
         raise NotImplementedError("Use `LambdaLR` for a schedule of your own.")
 
     @property
@@ -33,8 +32,8 @@ class LRScheduler(Resumable):
     def step(self) -> None:
         """Move on by one. Call it once an update, after `optimizer.step()`."""
         self.last_epoch += 1
-        for group, first in zip(self.optimizer.param_groups, self.base_lrs):
-            group["lr"] = self._rate(group["lr"], first)
+        for i, (group, first) in enumerate(zip(self.optimizer.param_groups, self.base_lrs)):
+            group["lr"] = float(self._rate(i, float(group["lr"]), float(first)))
 
     def get_last_lr(self) -> list[float]:
         """The current learning rate of each parameter group."""
@@ -52,16 +51,23 @@ class LRScheduler(Resumable):
 
 
 class LambdaLR(LRScheduler):
-    """After t calls of `step()`, each learning rate is its first value times `lr_lambda(t)`."""
+    """After t calls of `step()`, each learning rate is its first value times `lr_lambda(t)`.
+
+    `lr_lambda` is one function, or a list with one for each parameter group.
+    """
 
     _saved = ("last_epoch",)
 
-    def __init__(self, optimizer: Optimizer, lr_lambda: Callable[[int], float]) -> None:
+    def __init__(self, optimizer: Optimizer, lr_lambda: Any) -> None:
+        groups = len(optimizer.param_groups)
+        if not callable(lr_lambda) and len(lr_lambda) != groups:
+            raise ValueError(f"Give one function, or a list of {groups}: one for each group.")
         self.lr_lambda = lr_lambda
         super().__init__(optimizer)
 
-    def _rate(self, now: float, first: float) -> float:
-        return first * self.lr_lambda(self.last_epoch)
+    def _rate(self, number: int, now: float, first: float) -> float:
+        factor = self.lr_lambda if callable(self.lr_lambda) else self.lr_lambda[number]
+        return first * factor(self.last_epoch)
 
 
 class StepLR(LRScheduler):
@@ -79,10 +85,10 @@ class StepLR(LRScheduler):
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
         if step_size < 1:
             raise ValueError(f"step_size must be 1 or more, not {step_size}.")
-        self.step_size, self.gamma = step_size, gamma
+        self.step_size, self.gamma = step_size, float(gamma)
         super().__init__(optimizer)
 
-    def _rate(self, now: float, first: float) -> float:
+    def _rate(self, number: int, now: float, first: float) -> float:
         is_due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
         return now * self.gamma if is_due else now
 
@@ -95,10 +101,10 @@ class CosineAnnealingLR(LRScheduler):
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
         if T_max < 1:
             raise ValueError(f"T_max must be 1 or more, not {T_max}.")
-        self.T_max, self.eta_min = T_max, eta_min
+        self.T_max, self.eta_min = T_max, float(eta_min)
         super().__init__(optimizer)
 
-    def _rate(self, now: float, first: float) -> float:
+    def _rate(self, number: int, now: float, first: float) -> float:
         """As in PyTorch, it scales the present rate, so that it chains with other changes."""
         t = self.last_epoch
         before, after = ((1 + math.cos(math.pi * i / self.T_max)) / 2 for i in (t - 1, t))

@@ -8,6 +8,7 @@ import numpy as np
 from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
 from minigrad.core import Tensor
+from minigrad.core.switches import uninterrupted
 from minigrad.errors import GraphError
 from minigrad.nn.utils import clip_grad_norm_
 from minigrad.optim.optimizer import Optimizer
@@ -133,7 +134,7 @@ class GradientMerge:
             self._open()
         try:
             self._check_window()
-            with mode.using(phase="step"):
+            with mode.using(phase="step"), uninterrupted():
                 return self._update(sum(self._counts))
         finally:
             self._clear()

@@ -9,8 +9,10 @@ from minigrad.backends.ledger import allocation_of
 from minigrad.backends.mode import mode
 from minigrad.backends.probe import probe
 from minigrad.core import Op, Tensor
+from minigrad.core.switches import uninterrupted
 from minigrad.nn.module import clear_gradients
 from minigrad.ops.creation import zeros_like
+from minigrad.ops.sharing import check_not_a_copy
 from minigrad.ops.writes import write
 from minigrad.optim.state import mismatch, same_form
 
@@ -20,7 +22,7 @@ def _shown_as_step(step: Callable[..., Any]) -> Any:
 
     @functools.wraps(step)
     def shown(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        with mode.using(phase="step"):
+        with mode.using(phase="step"), uninterrupted():
             result = step(self, *args, **kwargs)
         for state in self.state.values():
             for x in state.values() if isinstance(state, dict) else [state]:
@@ -29,6 +31,12 @@ def _shown_as_step(step: Callable[..., Any]) -> Any:
         return result
 
     return shown
+
+
+def _in_order(params: Iterable[Any]) -> list[Any]:
+    if isinstance(params, set | frozenset):
+        raise TypeError("A set has no fixed order, which a saved state needs. Give a list.")
+    return list(params)
 
 
 class Optimizer:
@@ -43,7 +51,7 @@ class Optimizer:
     defaults: dict[str, Any] = {}
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
-        given = [] if isinstance(params, Tensor) else list(params)
+        given = [] if isinstance(params, Tensor) else _in_order(params)
         self.defaults = defaults
         self.param_groups: list[dict[str, Any]] = []
         self.state: dict[Tensor, dict[str, Any]] = {}
@@ -59,7 +67,7 @@ class Optimizer:
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Train more parameters: a dict of "params" and any settings that differ for them."""
         params = param_group["params"]
-        new = [params] if isinstance(params, Tensor) else list(params)
+        new = [params] if isinstance(params, Tensor) else _in_order(params)
         group: dict[str, Any] = self.defaults | param_group | {"params": new}
         parameters = self._parameters() + new
         if not all(isinstance(p, Tensor) and p.is_leaf for p in new):
@@ -87,7 +95,7 @@ class Optimizer:
         clear_gradients(self._parameters(), set_to_none)
 
     def step(self) -> None:
-        """Update each parameter that has a gradient. If memory runs out, none has changed."""
+        """Update each parameter that has a gradient. It changes all of them, or none."""
         with mode.using(phase="step", grad_enabled=False):
             updates = [
                 self._prepare(p, group)
@@ -101,12 +109,14 @@ class Optimizer:
                     arrays = [x._array for x in tensors]
                     cost = probe(op.forward, arrays, device.xp)
                     device.ledger.require(cost.scratch, op.name)
-            for op, (p, *others), state in updates:
-                write(op, p, *others)
-                self.state[p] = state
+            with uninterrupted():
+                for op, (p, *others), state in updates:
+                    write(op, p, *others)
+                    self.state[p] = state
 
     def _prepare(self, p: Tensor, group: dict[str, Any]) -> tuple[Op, list[Tensor], dict[str, Any]]:
         """Allocate all that an update needs."""
+        check_not_a_copy(p)
         state = dict(self.state.get(p, {}))
         state["step"] = state.get("step", 0) + 1
         for name in self._slots(group):

@@ -8,10 +8,15 @@ from minigrad.backends import Array, Backend
 from minigrad.core import Op
 from minigrad.optim.optimizer import Optimizer
 
+NUMBERS = "lr", "weight_decay", "momentum", "dampening", "eps"
+
 
 class _Update(Op):
     def __init__(self, group: dict[str, Any], step: int) -> None:
-        self.group, self.step = group, step
+        # As a saved state has them: a NumPy number would bring its own dtype into the arithmetic.
+        numbers = {name: float(group[name]) for name in NUMBERS if name in group}
+        self.group: dict[str, Any] = group | numbers
+        self.step = step
 
     def forward(self, xp: Backend, weight: Array, *others: Array) -> Array:
         arrays = [array if array.ndim else array[None] for array in (weight, *others)]
@@ -38,7 +43,7 @@ class _SgdUpdate(_Update):
             velocity *= g["momentum"]
             velocity += grad * (1 - g["dampening"] if self.step > 1 else 1)
             grad = grad + g["momentum"] * velocity if g["nesterov"] else velocity
-        weight -= float(g["lr"]) * grad
+        weight -= g["lr"] * grad
 
 
 class SGD(Optimizer):
@@ -76,7 +81,7 @@ class _AdamUpdate(_Update):
 
     def update(self, xp: Backend, weight: Array, grad: Array, mean: Array, square: Array) -> None:
         g = self.group
-        lr, (beta1, beta2) = float(g["lr"]), g["betas"]
+        lr, (beta1, beta2) = g["lr"], map(float, g["betas"])
         if g["weight_decay"] and g["decoupled_weight_decay"]:
             weight *= 1 - lr * g["weight_decay"]
         elif g["weight_decay"]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from minigrad.backends.mode import mode
 from minigrad.core import Tensor
+from minigrad.core.switches import uninterrupted
 from minigrad.errors import GraphError
 from minigrad.ops.shapes import stack
 from minigrad.optim.optimizer import Optimizer
@@ -71,7 +72,12 @@ class GradScaler(Resumable):
             return True
         if optimizer not in self._finite:
             grads = [p.grad for p in optimizer._parameters() if p.grad is not None]
-            with mode.using(phase="step"):
+            if any(grad.dtype == "float16" for grad in grads):
+                raise GraphError(
+                    "A weight is float16, so its small gradients would vanish again when they are "
+                    "unscaled. Keep the weights in float32, and use `mg.autocast()`."
+                )
+            with mode.using(phase="step"), uninterrupted():
                 flags = [grad.div_(scale).isfinite().all() for grad in grads]
                 unknown = not flags or flags[0].device == "meta"
                 self._finite[optimizer] = unknown or bool(stack(flags).all())

@@ -71,7 +71,7 @@ class Recorder(Segment):
             open_journals.remove(self.journal)
 
     def source_of(self, array: Array) -> Source:
-        return self.sources[id(array)][1] if id(array) in self.sources else watched(Given([array]))
+        return self.sources[id(array)][1] if id(array) in self.sources else watched(array, [array])
 
     def run(self, op: Op, arrays: Sequence[Array], device: Device) -> tuple[Tensor, list[Array]]:
         if isinstance(op, Seed):

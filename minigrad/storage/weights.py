@@ -11,7 +11,7 @@ from minigrad.backends import dtypes
 from minigrad.backends.devices import Device
 from minigrad.core import Tensor
 from minigrad.errors import how_to_install
-from minigrad.memory.files import write_whole
+from minigrad.memory.files import draft_of
 from minigrad.ops.host import upload
 from minigrad.storage import nested
 
@@ -35,10 +35,18 @@ def save(state_dict: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     if not isinstance(state_dict, Mapping):
         raise TypeError("`save` takes a dict. Pass `model.state_dict()`, or a dict of such states.")
     if all(isinstance(name, str) and isinstance(x, Tensor) for name, x in state_dict.items()):
-        arrays, metadata = {name: x.numpy() for name, x in state_dict.items()}, None
+        arrays, metadata = {name: nested.values_of(x) for name, x in state_dict.items()}, None
     else:
         arrays, metadata = nested.flatten(state_dict)
-    write_whole(path, require("safetensors.numpy", "weights").save(arrays, metadata))
+    save_file = require("safetensors.numpy", "weights").save_file
+    with draft_of(path) as draft:
+        try:
+            save_file(arrays, draft, metadata)
+        except require("safetensors", "weights").SafetensorError as error:
+            raise OSError(
+                f"Cannot save {path}: {error}. An earlier file is untouched. Make room on the "
+                "disk; or if the header is too large, put long lists of numbers in tensors."
+            ) from None
 
 
 def load(
@@ -65,19 +73,12 @@ def load(
         raise ValueError(f"Cannot load {path}: {error}.") from None
 
 
-def shards_of(index: Path) -> dict[str, str]:
-    """For each weight, the name of the file beside the index that holds it."""
+def _load_shards(index: Path, device: Any) -> dict[str, Tensor]:
     try:
-        return {
-            key: Path(name).name
-            for key, name in json.loads(index.read_bytes())["weight_map"].items()
-        }
+        shards = {k: Path(v).name for k, v in json.loads(index.read_bytes())["weight_map"].items()}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{index} is damaged ({error!r}). Download it again.") from None
-
-
-def _load_shards(index: Path, device: Any) -> dict[str, Tensor]:
-    shards, tensors = shards_of(index), {}
+    tensors = {}
     for name in sorted(set(shards.values())):
         tensors.update(_read(index.with_name(name), device)[0])
     if lost := sorted(shards.keys() - tensors.keys()):

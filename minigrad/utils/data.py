@@ -8,7 +8,7 @@ import numpy as np
 from minigrad.core import Tensor
 from minigrad.errors import ShapeError, missing
 from minigrad.ops.creation import tensor
-from minigrad.ops.random import next_seed
+from minigrad.ops.random import get_rng_state, manual_seed, next_seed, set_rng_state
 from minigrad.ops.shapes import stack
 
 __all__ = ["DataLoader", "Dataset", "TensorDataset"]
@@ -41,6 +41,8 @@ class DataLoader:
     """Batches from anything with a length and items. The last may be short, unless `drop_last`.
 
     With `shuffle`, each pass has a new order. It comes from `seed`, or else from `manual_seed`.
+    With a `seed`, so does any noise that the dataset draws. Batches can then be skipped, as when a
+    run resumes, and the random stream of the rest of the program stays where it is.
 
     >>> data = mg.utils.data.TensorDataset(mg.zeros(5, 3), mg.arange(5))
     >>> [y.tolist() for x, y in mg.utils.data.DataLoader(data, batch_size=2)]
@@ -71,7 +73,16 @@ class DataLoader:
         if self.shuffle:
             (self._rng or np.random.default_rng(next_seed())).shuffle(order)
         for start in range(0, len(self) * self.batch_size, self.batch_size):
-            yield self._batch(order[start : start + self.batch_size])
+            make = self._seeded_batch if self._rng else self._batch
+            yield make(order[start : start + self.batch_size])
+
+    def _seeded_batch(self: Any, rows: np.ndarray) -> Any:
+        outer = get_rng_state()
+        try:
+            manual_seed(self._rng.spawn(1)[0].integers(2**63))
+            return self._batch(rows)
+        finally:
+            set_rng_state(outer)
 
     def _batch(self, rows: np.ndarray) -> Any:
         if type(self.dataset).__getitem__ is TensorDataset.__getitem__:  # which takes many rows

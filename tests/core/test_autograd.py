@@ -111,10 +111,10 @@ def test_a_saved_value_changed_in_place_is_an_error(change):
 
 
 def test_arrays_are_copied_in_and_out():
-    array = np.ones(2, np.float32)
-    x = mg.from_numpy(array)
-    array[0] = x.numpy()[1] = 9
-    assert x.tolist() == [1, 1]
+    array = np.zeros(2)
+    x = mg.tensor(array)
+    array[0] = np.array(x)[1] = 9
+    assert x.tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])

@@ -82,6 +82,22 @@ def test_a_folder_loads_in_either_dtype_and_needs_no_wider_copy(folder):
         models.pretrained(folder, dtype=mg.int64)
 
 
+def test_an_older_file_loads_and_a_second_head_is_named(folder):
+    state = mg.load(path := folder / "model.safetensors")
+    mg.save(state | {"model.layers.0.self_attn.rotary_emb.inv_freq": mg.ones(2)}, path)
+    assert models.pretrained(folder).lm_head is None
+    mg.save(state | {"lm_head.weight": state["model.embed_tokens.weight"] * 2}, path)
+    with pytest.raises(ValueError, match="lm_head.weight"):
+        models.pretrained(folder)
+
+
+def test_the_padding_token_is_not_trained_as_in_transformers(folder):
+    (folder / "config.json").write_text(json.dumps(CONFIG | {"pad_token_id": 2}))
+    model = models.pretrained(folder).model
+    model(mg.tensor([[1, 2]])).square().mean(1)[0, 0].backward()
+    assert model.embed_tokens.weight.grad.any(1).tolist()[:3] == [False, True, False]
+
+
 def test_the_newer_form_of_config(folder):
     config = {k: v for k, v in CONFIG.items() if k != "rope_theta"}
     config["rope_parameters"] = {"rope_type": "default", "rope_theta": 100}
@@ -97,6 +113,8 @@ def test_the_newer_form_of_config(folder):
         {"attention_bias": True},
         {"hidden_act": "gelu"},
         {"head_dim": 8},
+        {"attention_dropout": 0.1},
+        {"sliding_window": 2},
     ],
 )
 def test_a_variant_is_refused_rather_than_run_wrongly(folder, change):

@@ -70,6 +70,9 @@ def test_a_folder_loads_ready_to_train(folder, device):
         ({"vocab_size": 12}, mg.ShapeError, "wte.weight"),
         ({"model_type": "mamba"}, ValueError, "does not have"),
         ({"activation_function": "relu"}, ValueError, "standard GPT-2"),
+        ({"n_inner": 5}, ValueError, "n_inner"),
+        ({"tie_word_embeddings": False}, ValueError, "tie_word_embeddings"),
+        ({"quantization_config": {"bits": 4}}, ValueError, "quantization_config"),
         ({"n_head": "two"}, ValueError, "damaged"),
     ],
 )
@@ -78,6 +81,25 @@ def test_a_config_that_does_not_fit(folder, change, error, message):
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(error, match=message):
         models.pretrained(folder)
+
+
+def test_each_dropout_has_its_own_rate(folder):
+    config = folder / "config.json"
+    rates = {"embd_pdrop": 0.2, "attn_pdrop": 0.3, "resid_pdrop": 0.4, "n_inner": 16}
+    config.write_text(json.dumps(json.loads(config.read_text()) | rates))
+    body = models.pretrained(folder).transformer
+    assert (body.drop.p, body.h[0].attn.p, body.h[0].drop.p) == (0.2, 0.3, 0.4)
+
+
+def test_no_tensor_of_the_file_is_ignored(folder):
+    state = mg.load(path := folder / "model.safetensors")
+    mg.save(state | {"lm_head.weight": state["wte.weight"]}, path)
+    assert mg.equal(models.pretrained(folder).transformer.wte.weight, state["wte.weight"])
+    for name, error in ("lm_head.weight", ValueError), ("score.weight", KeyError):
+        mg.save(state | {name: state["wte.weight"] + 1}, path)
+        with pytest.raises(error, match=name) as caught:
+            models.pretrained(folder)
+        assert "strict" not in str(caught.value)
 
 
 def test_missing_and_damaged_files(folder):

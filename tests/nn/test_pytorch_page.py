@@ -66,10 +66,11 @@ def misshapen_key(lib):
     return model.weight.item() == 7
 
 
-def other_name_after_add(lib):
-    x = other = lib.ones(1, requires_grad=True) * 1
-    x += 1
-    return other.item()
+def snapshot_before_an_update(lib):
+    w = lib.ones(1)
+    before = w.numpy()
+    w += 1
+    return before[0]
 
 
 def every_label_ignored(lib):
@@ -81,7 +82,7 @@ def every_label_ignored(lib):
     [
         (change_through_data, 10, "raises"),
         (misshapen_key, True, False),
-        (other_name_after_add, 2, 1),
+        (snapshot_before_an_update, 2, 1),
         (every_label_ignored, "nan", "0.0"),
     ],
 )

@@ -36,12 +36,10 @@ def test_an_operator_under_no_grad_does_not_cut_the_graph():
     assert w.grad.item() == 7
 
 
-def test_float16_gradients_are_clipped_and_unscaled_without_overflow():
+def test_float16_gradients_are_clipped_without_overflow():
     w = mg.zeros(1, dtype=mg.float16, requires_grad=True)
     w.grad = mg.full((1,), 300, dtype=mg.float16)
     assert nn.utils.clip_grad_norm_([w], 1).item() == 300 and w.grad.item() == 1
-    w.grad.fill_(32768)
-    assert mg.GradScaler(init_scale=2**17).unscale_(optim.SGD([w])) and w.grad.item() == 0.25
 
 
 @pytest.mark.parametrize("dtype", [mg.float16, mg.float32])

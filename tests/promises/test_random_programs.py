@@ -45,6 +45,21 @@ def written(m, a, b):
     return a * scratch
 
 
+def in_place(m, a, b):
+    y = other_name = a * b
+    y += b
+    F.relu(y, inplace=True)
+    y *= a.tanh()
+    return other_name
+
+
+def through_a_detached_name(m, a, b):
+    y = a + b
+    values = y.detach()
+    y -= a.sin()
+    return y * values
+
+
 def drifting(m, a, b):
     """Reads a buffer and then changes it, so cannot be replayed."""
     y = a + m.drift
@@ -80,6 +95,8 @@ INSTRUCTIONS = {
     "batch_norm": lambda m, a, b: m.norm(a),
     "layer_norm": lambda m, a, b: m.layer_norm(a),
     "written": written,
+    "in_place": in_place,
+    "through_a_detached_name": through_a_detached_name,
     "drifting": drifting,
 }
 REPLAYABLE = [name for name in INSTRUCTIONS if name != "drifting"]
