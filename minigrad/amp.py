@@ -6,10 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, Shape
-from minigrad.backends.devices import Device
+from minigrad.backends import Array, Backend, Device, Shape, mode
 from minigrad.backends.dtypes import bfloat16
-from minigrad.backends.mode import mode
 from minigrad.core.op import Axes, Op
 from minigrad.core.switches import Switch
 from minigrad.errors import DeviceError

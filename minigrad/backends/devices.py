@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from minigrad.backends import Backend, CuPyBackend, CuPyMetaBackend, MetaBackend
+from minigrad.backends.cupy import CuPyBackend
 from minigrad.backends.ledger import Ledger
+from minigrad.backends.meta import CuPyMetaBackend, MetaBackend
 from minigrad.backends.mode import mode
+from minigrad.backends.numpy import Backend
 from minigrad.errors import DeviceError, OutOfMemoryError
 
 BACKENDS: dict[str, type[Backend]] = {"cpu": Backend, "cuda": CuPyBackend, "meta": MetaBackend}

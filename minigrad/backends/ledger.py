@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend
 from minigrad.backends.mode import mode
+from minigrad.backends.numpy import Array, Backend
 from minigrad.backends.probe import probe
 from minigrad.backends.sizes import format_size
 from minigrad.errors import OutOfMemoryError

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, CuPyMetaBackend, MetaBackend
+from minigrad.backends.meta import CuPyMetaBackend, MetaBackend
+from minigrad.backends.numpy import Array, Backend
 
 BYTE_COST = 20  # moving a byte takes about as long as this many floating-point operations
 

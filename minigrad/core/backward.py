@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, Shape
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Backend, Shape, allocation_of, mode
 from minigrad.core.graph import Node, ancestry, check_unchanged
 from minigrad.core.op import Op
 from minigrad.core.run import run

@@ -10,10 +10,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minigrad.backends import Array
-from minigrad.backends.devices import Device
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Device, allocation_of, mode
 from minigrad.core.run import run
 from minigrad.errors import GraphError
 

@@ -10,10 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from minigrad.backends import Array
-from minigrad.backends.devices import Device
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Device, allocation_of, mode
 from minigrad.core.backward import Fit
 from minigrad.core.graph import check_unchanged, clock
 from minigrad.core.op import Op

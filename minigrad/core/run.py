@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array
-from minigrad.backends.devices import Device
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Device, allocation_of, mode
 from minigrad.backends.probe import predict
 
 KIND_MADE_IN = {"backward": "backward", "step": "scratch"}  # and in other phases, "activation"

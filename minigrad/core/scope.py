@@ -5,11 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array
-from minigrad.backends.devices import Device
-from minigrad.backends.dtypes import FLOATS
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import FLOATS, Array, Device, allocation_of, mode
 from minigrad.core.graph import Node, clock
 from minigrad.core.op import Op
 from minigrad.core.run import run

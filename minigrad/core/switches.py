@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from minigrad.backends.mode import mode
+from minigrad.backends import mode
 
 
 class Switch:

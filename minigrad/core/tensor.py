@@ -4,9 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.backends import Array, Shape
-from minigrad.backends.devices import Device
-from minigrad.backends.dtypes import FLOATS
+from minigrad.backends import FLOATS, Array, Device, Shape
 from minigrad.core.graph import Node
 from minigrad.errors import GraphError, ShapeError
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import TracebackType
 
-from minigrad.backends import devices
-from minigrad.backends.mode import mode
+from minigrad.backends import devices, mode
 from minigrad.backends.sizes import parse_size
 from minigrad.errors import OutOfMemoryError
 

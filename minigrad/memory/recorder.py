@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Any, Self
 
-from minigrad.backends.mode import mode
+from minigrad.backends import mode
 from minigrad.memory.tape import Kernel, Lifetime, Tape
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.backends import FLOATS
 from minigrad.backends.devices import device
-from minigrad.backends.dtypes import FLOATS
 from minigrad.core import Tensor
 from minigrad.models.configs import build
 from minigrad.models.decoder import GPT

@@ -8,8 +8,8 @@ import numpy as np
 
 from minigrad import nn
 from minigrad.core import Tensor
-from minigrad.models.language import LanguageModel
 from minigrad.models.transformer import (
+    LanguageModel,
     causal_attention,
     check_heads,
     choose_attention,

@@ -7,9 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from minigrad.backends import dtypes
-from minigrad.backends.dtypes import FLOATS
-from minigrad.backends.mode import mode
+from minigrad.backends import FLOATS, dtypes, mode
 from minigrad.core import Tensor
 from minigrad.core.journal import note_rebinding, note_tensor
 from minigrad.core.switches import no_grad, uninterrupted

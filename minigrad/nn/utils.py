@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from minigrad.backends.mode import mode
+from minigrad.backends import mode
 from minigrad.core import Tensor
 from minigrad.ops.creation import zeros
 from minigrad.ops.shapes import stack

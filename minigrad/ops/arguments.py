@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Shape
+from minigrad.backends import Shape, mode
 from minigrad.backends.dtypes import FLOATS, is_half, is_real
-from minigrad.backends.mode import mode
 from minigrad.core import Op, Tensor
 from minigrad.errors import ShapeError
 from minigrad.ops.host import upload

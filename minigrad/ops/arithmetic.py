@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, Shape
-from minigrad.backends.dtypes import FLOATS
+from minigrad.backends import FLOATS, Array, Backend, Shape
 from minigrad.core import Op, Tensor, apply
 from minigrad.ops.arguments import common_dtype, matched, operand
 

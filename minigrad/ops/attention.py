@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, Shape
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Backend, Shape, mode
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, common_dtype, floating

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, devices, dtypes
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Backend, devices, dtypes, mode
 from minigrad.core import Op, Tensor, apply
 from minigrad.ops.function import Context, Function
 from minigrad.ops.host import upload

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend
-from minigrad.backends.dtypes import FLOATS
+from minigrad.backends import FLOATS, Array, Backend
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_shape, axis_of, floating

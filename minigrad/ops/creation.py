@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, Shape, devices
+from minigrad.backends import Array, Backend, Shape, devices, mode
 from minigrad.backends.dtypes import FLOATS, is_real
-from minigrad.backends.mode import mode
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_shape, check_range, common_dtype

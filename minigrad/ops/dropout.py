@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minigrad.backends import Array, Backend
-from minigrad.backends.dtypes import is_half
+from minigrad.backends import Array, Backend, is_half
 from minigrad.core import Op, Tensor, apply
 from minigrad.ops.arguments import floating
 from minigrad.ops.random import next_seed

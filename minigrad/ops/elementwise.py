@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from minigrad.backends import Array, Backend
-from minigrad.backends.dtypes import FLOATS
+from minigrad.backends import FLOATS, Array, Backend
 from minigrad.core import Tensor, apply
 from minigrad.ops.arguments import common_dtype, floating, operand
 from minigrad.ops.arithmetic import Broadcasting

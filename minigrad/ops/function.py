@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array
-from minigrad.backends.dtypes import FLOATS
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import FLOATS, Array, allocation_of, mode
 from minigrad.core import Tensor
 from minigrad.core.backward import Seed
 from minigrad.core.graph import Node

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, MetaArray, Shape, devices
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Backend, Shape, allocation_of, devices, mode
+from minigrad.backends.meta_array import MetaArray
 from minigrad.core import Op, Tensor
 from minigrad.core.journal import note_tensor, open_journals
 from minigrad.errors import DeviceError, GraphError, ShapeError

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array, Backend, Shape
-from minigrad.backends.dtypes import is_half
+from minigrad.backends import Array, Backend, Shape, is_half
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, axis_of, operand

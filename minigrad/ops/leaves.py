@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minigrad.backends.ledger import allocation_of
+from minigrad.backends import allocation_of
 from minigrad.core import Tensor
 from minigrad.core.journal import note_rebinding, note_tensor
 from minigrad.errors import GraphError, ShapeError

@@ -4,9 +4,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from minigrad.backends import Array, Backend, Shape
-from minigrad.backends.dtypes import is_half
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Backend, Shape, is_half, mode
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import as_tensor, floating, matched

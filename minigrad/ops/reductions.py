@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from minigrad.backends import Array, Backend, Shape
-from minigrad.backends.dtypes import FLOATS, is_half
-from minigrad.backends.mode import mode
+from minigrad.backends import FLOATS, Array, Backend, Shape, is_half, mode
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
 from minigrad.ops.arguments import Dims, axes_of

@@ -3,7 +3,7 @@
 from typing import Any
 from weakref import WeakValueDictionary
 
-from minigrad.backends.ledger import allocation_of
+from minigrad.backends import allocation_of
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import GraphError
 

@@ -8,10 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from minigrad.backends import Array, Backend, Shape
-from minigrad.backends.dtypes import is_half
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Backend, Shape, allocation_of, is_half, mode
 from minigrad.core import Op, Tensor
 from minigrad.core.journal import open_journals
 from minigrad.core.replay import preserve

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import allocation_of, mode
 from minigrad.core import Tensor
 from minigrad.core.switches import uninterrupted
 from minigrad.errors import GraphError

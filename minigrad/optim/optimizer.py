@@ -5,8 +5,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import allocation_of, mode
 from minigrad.backends.probe import probe
 from minigrad.core import Op, Tensor
 from minigrad.core.switches import uninterrupted

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from minigrad.backends.mode import mode
+from minigrad.backends import mode
 from minigrad.core import Tensor
 from minigrad.core.switches import uninterrupted
 from minigrad.errors import GraphError

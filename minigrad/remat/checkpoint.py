@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minigrad.backends.mode import mode
+from minigrad.backends import mode
 from minigrad.core.replay import Segment
 from minigrad.remat.recording import Recorder
 

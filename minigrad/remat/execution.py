@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from minigrad.backends import Array
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, allocation_of, mode
 from minigrad.core.replay import MISSING, Dropped, Source, materialise, preserve
 from minigrad.core.scope import PLAIN
 from minigrad.planners.plan import Plan

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from minigrad.backends import Array, MetaBackend, devices
-from minigrad.backends.devices import Device
+from minigrad.backends import Array, Device, devices, mode
 from minigrad.backends.ledger import Allocation, allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends.meta import MetaBackend
 from minigrad.backends.probe import Cost, probe
 from minigrad.core import Op, Tensor
 from minigrad.core.backward import Seed

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from minigrad.backends import Array
-from minigrad.backends.devices import Device
+from minigrad.backends import Array, Device
 from minigrad.backends.probe import layouts, meta_like, probe
 from minigrad.core.backward import Seed, backpropagate
 from minigrad.core.graph import Node

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from minigrad.backends.mode import mode
+from minigrad.backends import mode
 from minigrad.backends.probe import remember
 from minigrad.backends.sizes import parse_size
 from minigrad.planners.plan import Plan, Strategy, check_strategy, make_plan

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from minigrad.backends import dtypes
-from minigrad.backends.devices import Device
+from minigrad.backends import Device, dtypes
 from minigrad.core import Tensor
 from minigrad.errors import how_to_install
 from minigrad.memory.files import draft_of

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from minigrad.backends.mode import mode
+from minigrad.backends import mode
 from minigrad.backends.pool import PAGE, block_size
 from minigrad.backends.sizes import format_size, parse_size
 from minigrad.errors import DeviceError, OutOfMemoryError, ShapeError

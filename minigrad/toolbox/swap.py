@@ -11,10 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends import Array
-from minigrad.backends.devices import Device
-from minigrad.backends.ledger import allocation_of
-from minigrad.backends.mode import mode
+from minigrad.backends import Array, Device, allocation_of, mode
 from minigrad.backends.probe import BYTE_COST
 from minigrad.backends.sizes import format_size, parse_size
 from minigrad.core import Op, Tensor

@@ -14,7 +14,7 @@ from with_pytorch import compare
 
 import minigrad as mg
 from minigrad import models
-from minigrad.backends import MetaBackend
+from minigrad.backends.meta import MetaBackend
 from minigrad.backends.probe import _measure, probe
 from minigrad.models.transformer import causal_attention
 from minigrad.nn import functional as F
