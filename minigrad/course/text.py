@@ -1,7 +1,5 @@
 """A reader's own text file, however it was saved, as passages to fine-tune on."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -11,90 +9,47 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import numpy as np
-
-from minigrad.errors import how_to_install
 
 __all__ = ["Passages", "load_passages", "read_text"]
 
 _MAX_BYTES = 10_000_000
 _MIN_PASSAGES = 10
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # not tabs, page breaks or escapes
-_INVISIBLE = re.compile(r"\ufeff|\x1b\[[0-9;]*m")  # byte order marks, and a terminal's colours
-_HOW_TO_SAVE = "Save its words as plain text, in UTF-8."
+_UNICODE = ["utf_8", "utf_16", "utf_32"]  # almost any bytes would pass for the older ones
+_NOT_PROSE = re.compile(r"\A%PDF-|\A\{\\rtf|[\x00-\x08\x0e-\x1f]")
+_INVISIBLE = re.compile(r"\ufeff|\x1b\[[0-9;]*m|\x1a\Z")  # BOMs, colours, and DOS's end of file
 
 
 def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
     """The text of a file, with "\\n" for every line ending and no byte order mark.
 
-    UTF-8, UTF-16 and UTF-32 are recognised. The older encodings cannot be told from one another,
-    so name yours, as in `encoding="cp1252"`. A file that is empty or not text raises `ValueError`.
+    UTF-8 is recognised, as are UTF-16 and UTF-32 by their byte order marks. Name any other
+    encoding, as in `encoding="cp1252"`. A file that is empty or not text raises `ValueError`.
     """
     path = Path(path).expanduser()
-    data = _read_bytes(path)
-    if data.startswith((b"%PDF-", b"{\\rtf")):  # their markup is ASCII, so it would pass for text
-        raise ValueError(f"{path} is not plain text: it is a PDF or RTF document. {_HOW_TO_SAVE}")
-    encoding = encoding or _detect_encoding(data)
-    text = data.decode(encoding, errors="replace").rstrip("\x1a")  # DOS's end-of-file mark
-    if control := _CONTROL.search(text):
+    if (size := path.stat().st_size) > _MAX_BYTES:
+        raise ValueError(f"{path} has {size:,} bytes, and the most is {_MAX_BYTES:,}. Give a part.")
+    data = path.read_bytes()
+    # There is no threshold, since a table or a poem is text however untidy it looks.
+    found = charset_normalizer.from_bytes(data, cp_isolation=_UNICODE, threshold=math.inf).best()
+    text = _normalize(data.decode(encoding) if encoding else str(found))
+    if (stray := _NOT_PROSE.search(text)) or (found is None and not encoding):
+        cause = f"it holds {stray[0]!r}" if stray else "it is not Unicode"
         raise ValueError(
-            f"{path} is not text: it holds the control character {control[0]!r}, as a .docx "
-            f"file, a picture, a zip or gzip archive or a damaged file would. {_HOW_TO_SAVE} "
-            'If it is plain text already, name its encoding, as in `encoding="utf-16-le"`.'
-        )
-    try:
-        data.decode(encoding)
-    except UnicodeDecodeError as error:
-        before = _normalize(data[: error.start].decode(encoding, errors="replace"))
-        line = before.count("\n") + 1
-        raise ValueError(
-            f"{path} is not {encoding.upper()} text: line {line} has the byte "
-            f"{data[error.start]:#04x}. Save it as UTF-8, or name its encoding: on Windows in "
+            f"{path} is not plain text: {cause}. If it is a PDF, RTF or Word document, or damaged, "
+            "save its words as plain text, in UTF-8. Otherwise name its encoding: on Windows in "
             'western Europe and America, that is usually `encoding="cp1252"`.'
-        ) from None
-    if not (text := _normalize(text).strip()):
+        )
+    if not text:
         raise ValueError(f"{path} is empty, or holds only blanks. Give a file with text in it.")
     return text
-
-
-def _read_bytes(path: Path) -> bytes:
-    """The file's bytes, or an error that says what to give instead."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give one text file.")
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path.absolute()}. Check its name and folder.")
-    if (size := path.stat().st_size) > _MAX_BYTES:
-        raise ValueError(
-            f"{path} has {size:,} bytes, and the most is {_MAX_BYTES:,}. Give a part of it: "
-            "a hundred updates read less than 1 MB."
-        )
-    return path.read_bytes()
-
-
-def _detect_encoding(data: bytes) -> str:
-    """Which form of Unicode `data` is in. UTF-8 is the default, and the caller checks it."""
-    try:
-        import charset_normalizer
-    except ImportError as error:
-        raise ModuleNotFoundError(
-            f"Recognising a file's encoding needs charset-normalizer. {how_to_install('course')}",
-            name="charset_normalizer",
-        ) from error
-    blanks = data.count(b" ") + data.count(b"\n")
-    # Best first. There is no threshold, since a table or a poem is text however untidy it looks.
-    for match in charset_normalizer.from_bytes(data, cp_isolation=_UNICODE, threshold=math.inf):
-        # Almost any bytes decode as UTF-16. A wrong guess shows in that the blanks disappear.
-        blanks_kept = str(match).count(" ") + str(match).count("\n")
-        if match.bom or blanks_kept > blanks / 3:
-            return match.encoding.replace("_", "-")
-    return "utf-8"
 
 
 def _normalize(text: str) -> str:
     """Write line endings, spaces and accents in one way, since a tokenizer tells ways apart."""
     text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\xa0", " "))
-    return "\n".join(line.rstrip() for line in re.split(r"\r{0,2}\n|\r", text))
+    return "\n".join(line.rstrip() for line in re.split(r"\r{0,2}\n|\r", text)).strip()
 
 
 @dataclass(frozen=True, repr=False)

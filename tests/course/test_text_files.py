@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import sys
 import unicodedata
 from types import SimpleNamespace
 
@@ -17,10 +16,10 @@ TEXT = "Zoë’s café opened at 9.\n\n\tIt cost £5, or 六 yuan. 🙂\nThe end
 BY_CHARACTER = SimpleNamespace(encode=lambda text: SimpleNamespace(ids=list(map(ord, text))))
 SAVED_AS = {
     "utf-8": [b"", codecs.BOM_UTF8],
-    "utf-16-le": [b"", codecs.BOM_UTF16_LE],
-    "utf-16-be": [b"", codecs.BOM_UTF16_BE],
-    "utf-32-le": [b"", codecs.BOM_UTF32_LE],
-    "utf-32-be": [b"", codecs.BOM_UTF32_BE],
+    "utf-16-le": [codecs.BOM_UTF16_LE],
+    "utf-16-be": [codecs.BOM_UTF16_BE],
+    "utf-32-le": [codecs.BOM_UTF32_LE],
+    "utf-32-be": [codecs.BOM_UTF32_BE],
 }
 
 
@@ -49,8 +48,10 @@ def test_any_script_survives(saved, text, data):
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("text", ["Жили были дед да баба", "一行目です。\n二行目です。"])
-def test_unmarked_utf_16_in_other_scripts(saved, text, encoding):
-    assert read_text(saved(text.encode(encoding))) == text
+def test_utf_16_with_no_mark_must_be_named(saved, text, encoding):
+    with pytest.raises(ValueError, match="name its encoding"):
+        read_text(saved(text.encode(encoding)))
+    assert read_text(saved(text.encode(encoding)), encoding) == text
 
 
 def test_split_accents_joined_files_and_an_end_of_file_mark(saved):
@@ -65,7 +66,7 @@ def test_what_an_editor_does_not_show_is_dropped(saved):
 
 def test_an_old_encoding_is_never_guessed(saved):
     path = saved("one\r\ntwo\r\ncafé".encode("cp1252"))
-    with pytest.raises(ValueError, match='line 3 has the byte 0xe9.*encoding="cp1252"'):
+    with pytest.raises(ValueError, match='it is not Unicode.*encoding="cp1252"'):
         read_text(path)
     assert read_text(path, encoding="cp1252") == "one\ntwo\ncafé"
     with pytest.raises(LookupError, match="unknown encoding"):
@@ -79,7 +80,7 @@ def test_an_old_encoding_is_never_guessed(saved):
 def test_an_old_encoding_is_not_taken_for_utf_16(saved, text, encoding):
     data = text.encode(encoding)
     assert data.decode("utf-16-le")  # it could be read so, as nonsense
-    with pytest.raises(ValueError, match="is not UTF-8 text.*name its encoding"):
+    with pytest.raises(ValueError, match="name its encoding"):
         read_text(saved(data))
     assert read_text(saved(data), encoding) == text
 
@@ -89,35 +90,29 @@ def test_text_that_looks_like_something_else_is_read(saved, text):
     assert read_text(saved(text.encode())) == text
 
 
-def test_with_its_encoding_named_a_damaged_file_is_told_the_line(saved):
-    with pytest.raises(ValueError, match="not UTF-16 text: line 4"):
+def test_with_its_encoding_named_a_damaged_file_is_told_the_place(saved):
+    with pytest.raises(ValueError, match="utf-16.*position .* truncated"):
         read_text(saved(TEXT.encode("utf-16")[:-1]), encoding="utf-16")
-
-
-def test_without_the_library_it_says_what_to_install(saved, monkeypatch):
-    monkeypatch.setitem(sys.modules, "charset_normalizer", None)
-    with pytest.raises(ModuleNotFoundError, match=r"pip install .*\[course\]"):
-        read_text(saved(b"words"))
 
 
 BAD = {
     "no bytes": (b"", "is empty"),
     "blanks": (b" \r\n\t\n", "is empty"),
     "only a mark": (codecs.BOM_UTF16_LE, "is empty"),
-    "pdf": (b"%PDF-1.7\nwords", "it is a PDF"),
+    "pdf": (b"%PDF-1.7\nwords", "PDF"),
     "rtf": (b"{\\rtf1\\ansi words}", "RTF"),
-    "docx": (b"PK\x03\x04\x14\x00", r"\.docx"),
-    "gzip": (gzip.compress(TEXT.encode(), mtime=0), "gzip"),
-    "noise": (np.random.default_rng(0).bytes(5000), "is not text"),
-    "a stray zero": (b"some plain\x00 words in one line.", "is not text"),
+    "docx": (b"PK\x03\x04\x14\x00", "Word"),
+    "gzip": (gzip.compress(TEXT.encode(), mtime=0), "is not plain text"),
+    "noise": (np.random.default_rng(0).bytes(5000), "is not plain text"),
+    "a stray zero": (b"some plain\x00 words in one line.", r"it holds .\\x00"),
     "a stray zero in cp1252": (
         "un thé\x00 et un café, pour deux.".encode("cp1252"),
-        "is not text",
+        "is not plain text",
     ),
-    "png": (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", "a picture"),
-    "zeros": (bytes(1000), "is not text"),
-    "small integers": (np.arange(90, dtype="<u2").tobytes(), "is not text"),
-    "cut short": (TEXT.encode("utf-16")[:-1], "damaged file.*name its encoding"),
+    "png": (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", "is not plain text"),
+    "zeros": (bytes(1000), "is not plain text"),
+    "small integers": (np.arange(90, dtype="<u2").tobytes(), "is not plain text"),
+    "cut short": (TEXT.encode("utf-16")[:-1], "name its encoding"),
     "huge": (b"word " * 2_000_001, "the most is 10,000,000"),
 }
 
@@ -130,9 +125,9 @@ def test_what_is_not_text_is_named(saved, kind):
 
 
 def test_a_path_that_is_no_file(tmp_path):
-    with pytest.raises(FileNotFoundError, match="There is no file .*typo.txt"):
+    with pytest.raises(FileNotFoundError, match="typo.txt"):
         read_text(tmp_path / "typo.txt")
-    with pytest.raises(IsADirectoryError, match="is a folder"):
+    with pytest.raises(OSError, match=tmp_path.name):
         read_text(tmp_path)
 
 
