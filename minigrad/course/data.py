@@ -4,8 +4,6 @@ They are the test set of "Optical Recognition of Handwritten Digits", made by E.
 and kept in the UCI Machine Learning Repository.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

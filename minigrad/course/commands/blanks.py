@@ -5,8 +5,6 @@ notebook in notebooks/solutions their nbgrader metadata, runs it to store its ou
 the blank copy to notebooks/exercises.
 """
 
-from __future__ import annotations
-
 import argparse
 import copy
 import os
@@ -24,6 +22,8 @@ SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?^ *### END SOLUTION$", re.MU
 STUB = r"\1# YOUR CODE HERE\n\1raise NotImplementedError()"  # what nbgrader itself leaves
 HEADING = re.compile(r"^## Exercise (\d+\.\d+)", re.MULTILINE)
 CHECK = re.compile(r'^check\("(\d+\.\d+)", ', re.MULTILINE)
+KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+LANGUAGE = {"name": "python", "pygments_lexer": "ipython3"}
 FIGURE = "Two memory tapes on the same axes: the answer's beside the target's."
 
 
@@ -31,12 +31,7 @@ def labelled(solution: NotebookNode) -> NotebookNode:
     """A copy with steady cell ids and nbgrader's metadata, which follow from the cells' text."""
     notebook = copy.deepcopy(solution)
     notebook.nbformat_minor = 5
-    notebook.metadata = nbformat.from_dict(
-        {
-            "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
-            "language_info": {"name": "python", "pygments_lexer": "ipython3"},
-        }
-    )
+    notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL, "language_info": LANGUAGE})
     section, seen = "intro", Counter[str]()
     for cell in notebook.cells:
         if cell.cell_type == "markdown" and (heading := HEADING.search(cell.source)):
@@ -86,29 +81,24 @@ def blank(solution: NotebookNode) -> NotebookNode:
 
 def main() -> None:
     """Run the solutions named on the command line, and write them and their blank copies."""
-    parser = argparse.ArgumentParser(
-        prog="python -m minigrad.course.commands.blanks", description=__doc__
-    )
+    solutions = Path(__file__).parents[3] / "notebooks" / "solutions"  # only a checkout has them
+    paths = {int(path.name[:2]): path for path in sorted(solutions.glob("[0-9][0-9]_*.ipynb"))}
+    parser = argparse.ArgumentParser(f"python -m {__spec__.name}", description=__doc__)
     parser.add_argument("lessons", nargs="*", type=int, help="by number (default: all)")
-    lessons = parser.parse_args().lessons
-    solutions = Path(__file__).parents[3] / "notebooks" / "solutions"
-    paths = sorted(solutions.glob("[0-9][0-9]_*.ipynb"))
-    if not paths:
-        parser.error("the solutions are not installed with the package: run this in a checkout")
-    if missing := set(lessons) - {int(path.name[:2]) for path in paths}:
-        parser.error(f"{solutions} has no notebook for lesson {min(missing)}")
+    lessons = parser.parse_args().lessons or list(paths)
+    if not lessons or set(lessons) - set(paths):
+        parser.error(f"{solutions} has the lessons {list(paths)}. Choose from a checkout's")
     os.environ["MINIGRAD_DEVICE"] = "cpu"
-    for path in paths:
-        if not lessons or int(path.name[:2]) in lessons:
-            solution = labelled(nbformat.read(path, as_version=4))
-            NotebookClient(solution, record_timing=False, coalesce_streams=True).execute()
-            for cell in solution.cells:
-                said = "".join(output.get("text", "") for output in cell.get("outputs", []))
-                if cell.metadata.nbgrader.grade and ": passed, " not in said:
-                    parser.exit(1, f"A solution in {path.name} fails its check.\n{said}")
-            nbformat.write(labelled(solution), path)
-            nbformat.write(blank(solution), solutions.parent / "exercises" / path.name)
-            print(f"wrote solutions/{path.name} and exercises/{path.name}")
+    for path in (paths[lesson] for lesson in lessons):
+        solution = labelled(nbformat.read(path, as_version=4))
+        NotebookClient(solution, record_timing=False, coalesce_streams=True).execute()
+        for cell in solution.cells:
+            said = "".join(output.get("text", "") for output in cell.get("outputs", []))
+            if cell.metadata.nbgrader.grade and ": passed, " not in said:
+                parser.exit(1, f"A solution in {path.name} fails its check.\n{said}")
+        nbformat.write(labelled(solution), path)
+        nbformat.write(blank(solution), solutions.parent / "exercises" / path.name)
+        print(f"wrote solutions/{path.name} and exercises/{path.name}")
 
 
 if __name__ == "__main__":

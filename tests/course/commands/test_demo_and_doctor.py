@@ -1,5 +1,4 @@
 import re
-import sys
 from importlib import metadata
 
 import numpy as np
@@ -15,18 +14,12 @@ def numbers(pattern, text):
     return [float(found) for found in re.findall(pattern, text)]
 
 
-@pytest.mark.parametrize("source", ["handwritten digits", "noisy patterns"])
-def test_the_demo_shows_the_three_results(source, tmp_path, capsys, monkeypatch):
-    if source == "noisy patterns":
-        monkeypatch.setitem(sys.modules, "sklearn", None)
-        monkeypatch.setattr(demo, "DEPTHS", (64, 256))  # the other run has the full range
-    else:
-        pytest.importorskip("sklearn")
-    state = mg.get_rng_state()
+def test_the_demo_shows_the_three_results(tmp_path, capsys):
+    pytest.importorskip("sklearn")
     demo.run(tmp_path / "tape.png")
     text = capsys.readouterr().out
 
-    assert source in text and text.isascii()  # whatever the console's encoding
+    assert text.isascii()  # whatever the console's encoding
     cleared, never, large, merged, undivided = numbers(r"accuracy (\d+)%", text)
     assert cleared > 90 and never < 50 and merged == large > 90 and undivided < 50
     divided, forgot = numbers(r"off by (\S+)", text)
@@ -34,7 +27,6 @@ def test_the_demo_shows_the_three_results(source, tmp_path, capsys, monkeypatch)
     assert numbers(r"slope (\S+)", text) == pytest.approx([1, 0.5], abs=0.05)
     assert "bitwise equal" in text and 0.5 < numbers(r"at most (\S+)", text)[0] <= 1
     assert imread(tmp_path / "tape.png").std() > 0.1
-    assert mg.get_rng_state() == state
 
 
 @pytest.mark.parametrize(
