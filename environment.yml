@@ -15,6 +15,10 @@ dependencies:
   - ml_dtypes>=0.5.4
   - nbclient>=0.10
   - nbformat>=5.10
+  - nbval>=0.11
+  - pathvalidate>=3.2
+  - pytest>=8
+  - pyyaml>=6
   - safetensors>=0.8
   - scikit-learn>=1.5
   - tqdm>=4.66

@@ -35,6 +35,11 @@ jobs:
           cache: pip
       - name: Install # On Windows this brings no MPI library, so the tests of two workers skip.
         run: python -m pip install -e ".[course,test,torch,pytorch,mpi,pretrained,dev]"
+      - name: Install the grader's sandbox # Ubuntu restricts the user namespaces that it needs.
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update && sudo apt-get install -y bubblewrap
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Run the commands
         run: minigrad doctor && minigrad demo
       - name: Test the package

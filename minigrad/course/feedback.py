@@ -1,7 +1,5 @@
 """The functions that a student calls: `check`, `hint` and `progress`."""
 
-from __future__ import annotations
-
 import os
 import sys
 import textwrap
@@ -11,40 +9,45 @@ from contextlib import nullcontext, redirect_stderr
 from typing import Any
 
 from minigrad.course.checking import history
-from minigrad.course.checking.exercise import Exercise, Mark, exercises, find
+from minigrad.course.checking.exercise import Exercise, Mark, exercises, find, lessons
 
 _hints_given: Counter[str] = Counter()
 
 
 class CheckFailed(AssertionError):
-    """Raised by `check` under nbgrader, which gives a cell its points unless the cell raises."""
+    """Raised by `check` under nbval and nbgrader, which pass a cell unless it raises."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]  # IPython shows this, in place of our own lines of code
 
 
 def check(exercise: str, answer: Any) -> None:
     """Run your answer on several inputs, and say what is right and what is not.
 
     A memory exercise also draws your tape beside the target's. A wrong or missing answer raises
-    nothing, so the rest of the notebook still runs, except under nbgrader.
+    nothing, so the rest of the notebook still runs, except under nbval and nbgrader.
 
     >>> check("1.1", lambda a, b: None)  # doctest: +ELLIPSIS
     Exercise 1.1: not yet, 0 of 1 point.
     ...Is a `return` missing?...
     """
     found = find(exercise)
-    under_nbgrader = "NBGRADER_EXECUTION" in os.environ
+    # A kernel that nbval starts inherits the name of pytest's test, which is a cell.
+    under_nbval = "::Cell " in os.environ.get("PYTEST_CURRENT_TEST", "")
+    is_tested = under_nbval or "NBGRADER_EXECUTION" in os.environ
     # nbgrader gives no points to a cell that writes to stderr, if only a warning.
-    with redirect_stderr(sys.stdout) if under_nbgrader else nullcontext():
+    with redirect_stderr(sys.stdout) if is_tested else nullcontext():
         mark = found.mark(answer)
     history.remember(found, answer, sys._getframe(1).f_globals, mark)
     text = verdict(found, mark)
-    if under_nbgrader and mark.status != "passed":
+    if is_tested and mark.status != "passed":
         raise CheckFailed(text)
     print(text)
     if mark.status == "not attempted":
         print("Put your code in place of `raise NotImplementedError()`, and run that cell again.")
     if mark.status == "not yet":
         print(f'For a hint, run hint("{found.id}").')
-    if mark.tapes and not under_nbgrader:
+    if mark.tapes and not is_tested:
         _draw(mark.tapes)
 
 
@@ -63,25 +66,22 @@ def progress() -> None:
     `check`, or have not checked yet, is run again.
     """
     names = sys._getframe(1).f_globals
-    if not history.checked_lessons():
-        print("No exercise has been checked yet. Run the cells above, and then this one.")
-    for lesson in history.checked_lessons():
-        marks = {each.id: history.current_mark(each, names) for each in exercises(lesson)}
-        print(points_table(lesson, marks))
+    found = history.checked_lessons() or _lessons_answered(names)
+    if not found:
+        print("No answer has been run since the kernel started. Run all the cells, from the top.")
+    for lesson in found:
+        marks = [(each, history.current_mark(each, names)) for each in exercises(lesson)]
+        width = max(len(each.title) for each, _ in marks)
+        for each, mark in marks:
+            print(f"{each.id}  {each.title:{width}}  {mark.points} of {each.points}  {mark.status}")
+        earned, total = sum(mark.points for _, mark in marks), sum(each.points for each, _ in marks)
+        print(f"Lesson {lesson}: {earned} of {total} points.")
 
 
-def points_table(lesson: int, marks: Mapping[str, Mark]) -> str:
-    """A line for each of a lesson's exercises, and the total. `marks` is by exercise id."""
-    found = exercises(lesson)
-    width = max(len(each.title) for each in found)
-    lines, earned = [], 0
-    for each in found:
-        mark = marks.get(each.id, Mark("not attempted"))
-        earned += mark.points
-        points = f"{mark.points} of {each.points}"
-        lines.append(f"{each.id}  {each.title:{width}}  {points}  {mark.status}")
-    total = sum(each.points for each in found)
-    return "\n".join([*lines, f"Lesson {lesson}: {earned} of {total} points."])
+def _lessons_answered(names: Mapping[str, Any]) -> list[int]:
+    """The lesson of which most answers are defined, for when none has been checked."""
+    counts = {n: sum(each.answer in names for each in exercises(n)) for n in lessons()}
+    return [lesson for lesson, count in counts.items() if 0 < count == max(counts.values())]
 
 
 def verdict(exercise: Exercise, mark: Mark) -> str:

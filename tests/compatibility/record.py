@@ -134,7 +134,8 @@ def graded(cells, folder):
     notebook = {"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5}
     (folder / "sent").mkdir()
     (folder / "sent" / "student.ipynb").write_text(json.dumps(notebook), encoding="utf-8")
-    main(["grade", str(folder / "sent"), "--output", str(folder / "marks"), "--seed", "7"])
+    options = ["--seed", "7", *["--no-sandbox"] * (sys.platform == "win32")]
+    main(["grade", str(folder / "sent"), "--output", str(folder / "marks"), *options])
     with (folder / "marks" / "grades.csv").open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import sys
 import time
 import tomllib
 import zipfile
@@ -14,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 SOLUTIONS = {int(p.name[:2]): p for p in sorted(ROOT.glob("notebooks/solutions/*.ipynb"))}
 BLANKS = {int(p.name[:2]): p for p in sorted(ROOT.glob("notebooks/exercises/*.ipynb"))}
 PATIENCE = 600  # seconds: enough for any busy machine, so that only a hang reaches it
+SANDBOX = ["--no-sandbox"] if sys.platform == "win32" else []  # which has none
 
 
 def wait_until(is_ready, process, log):
@@ -71,6 +73,10 @@ def code(source):
     return {"cell_type": "code", "metadata": {}, "source": source, "outputs": []}
 
 
+def notebook_of(*cells):
+    return {"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": list(cells)}
+
+
 def cell(notebook, id, role):
     """The "answer" or "check" cell of an exercise."""
     name = f"ex{id.replace('.', '_')}-{role}"
@@ -125,5 +131,5 @@ def grade(sent, *options, status=0):
     """Run `minigrad grade`, with the results beside what was sent. Return the rows by student."""
     output = sent.parent / "grades"
     command = ["grade", str(sent), "--output", str(output), f"--timeout={PATIENCE}", *options]
-    assert cli.main(command) == status
+    assert cli.main(command + SANDBOX) == status
     return {row["student"]: row for row in table(output)}

@@ -4,7 +4,7 @@ import pytest
 from course_files import SOLUTIONS, cell, load
 
 from minigrad.course.checking import history
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking.exercise import Exercise, exercises
 
 RIGHT = """
 def clear(parameters):
@@ -29,8 +29,18 @@ def run(monkeypatch, capsys):
     return run
 
 
-def test_before_any_check_it_says_so(run):
-    assert "No exercise has been checked yet" in run("progress()")
+def test_before_any_answer_has_been_run_it_says_so(run):
+    assert "No answer has been run" in run("progress()")
+
+
+@pytest.mark.parametrize("lesson", [n for n in SOLUTIONS if n < 6])
+def test_after_a_restart_it_gives_the_total_with_no_check_run(run, lesson):
+    for each in load(SOLUTIONS[lesson])["cells"]:
+        if each["cell_type"] == "code" and not each["id"].endswith("-check"):
+            said = run(each["source"])
+    total = sum(exercise.points for exercise in exercises(lesson))
+    assert said.endswith(f"Lesson {lesson}: {total} of {total} points.")
+    assert said.count("Lesson") == 1
 
 
 def test_it_lists_each_exercise_and_the_total(run):

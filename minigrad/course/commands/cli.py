@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import os
-import secrets
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -48,16 +47,9 @@ def _parser() -> argparse.ArgumentParser:
         "lab",
         _lab,
         "Lay out the lessons and blank exercises, and open JupyterLab",
-        "No file is ever overwritten. Options after -- go to JupyterLab.",
+        "No file that you have changed is overwritten. Options after -- go to JupyterLab.",
     )
-    add(
-        "folder",
-        nargs="?",
-        type=Path,
-        default=Path("minigrad-lessons"),
-        metavar="FOLDER",
-        help="where your copy goes (default: %(default)s)",
-    )
+    add("folder", nargs="?", **_option(Path, "minigrad-lessons", "FOLDER", "where your copy goes"))
     add("--lesson", type=int, default=1, metavar="N", help="the lesson to open (default: 1)")
     add("--with-outputs", action="store_true", help="keep the lessons' outputs, as for slides")
     add("--no-open", action="store_true", help="lay out the notebooks, and stop")
@@ -66,50 +58,22 @@ def _parser() -> argparse.ArgumentParser:
         "grade",
         _grade,
         "Mark exercise notebooks, and write a CSV and feedback",
-        "This runs the students' code with your permissions. It is not a sandbox.",
+        "The students' code runs in a sandbox, with none of your files and no network.",
     )
     add("submissions", type=Path, metavar="SUBMISSIONS", help="a zip, a folder, or one notebook")
-    add(
-        "--output",
-        type=Path,
-        default=Path("grades"),
-        metavar="FOLDER",
-        help="for grades.csv and feedback/ (default: %(default)s)",
-    )
+    add("--output", **_option(Path, "grades", "FOLDER", "for grades.csv and feedback/"))
     add("--overwrite", action="store_true", help="replace the results of an earlier run")
     add("--lesson", type=int, metavar="N", help="mark this lesson only (default: any)")
     add("--seed", type=_at_least(0), metavar="N", help="your private seed (default: a new one)")
-    add(
-        "--timeout",
-        type=_at_least(1),
-        default=30,
-        metavar="SECONDS",
-        help="for a notebook's own code, and again for each check (default: %(default)s)",
-    )
-    add(
-        "--max-size",
-        type=_at_least(1),
-        default=20,
-        metavar="MB",
-        help="refuse larger files, other than zips (default: %(default)s)",
-    )
+    add("--depth", type=_at_least(0), metavar="N", help="of the students' folders: 2 for sections")
+    add("--no-sandbox", action="store_true", help="run the students' code with all your rights")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    add(
-        "--jobs",
-        type=_at_least(1),
-        default=min(cores or 1, 8),
-        metavar="N",
-        help="notebooks to run at once (default: %(default)s)",
-    )
+    add("--jobs", **_option(_at_least(1), min(cores or 1, 8), "N", "notebooks to run at once"))
+    add("--timeout", **_option(_at_least(1), 30, "SECONDS", "for a notebook, and for each check"))
+    add("--max-size", **_option(_at_least(1), 20, "MB", "refuse larger files, other than zips"))
 
     add = command("demo", _demo, "Print the course's three results, and draw a memory tape")
-    add(
-        "--output",
-        type=Path,
-        default=Path("memory_tape.png"),
-        metavar="FILE",
-        help="for the figure (default: %(default)s)",
-    )
+    add("--output", **_option(Path, "memory_tape.png", "FILE", "for the figure"))
 
     add = command(
         "advise",
@@ -134,6 +98,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _option(kind: Callable, default: object, metavar: str, meaning: str) -> dict:
+    meaning += " (default: %(default)s)"
+    return {"type": kind, "default": default, "metavar": metavar, "help": meaning}
+
+
 def _at_least(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
@@ -149,37 +118,18 @@ def _require(*modules: str, extra: str = "course") -> None:
 
 
 def _lab(options: argparse.Namespace) -> int:
-    from minigrad.course.checking.exercise import notebook_folder
-    from minigrad.course.commands import lab
-
-    paths = notebook_folder().glob("[0-9][0-9]_*.ipynb")
-    lessons = {int(path.name[:2]): path.name for path in paths}
-    if options.lesson not in lessons:
-        raise ValueError(f"there is no lesson {options.lesson}. Choose from {sorted(lessons)}.")
-    if options.folder.exists() and not options.folder.is_dir():
-        raise ValueError(f"{options.folder} is a file. Name a folder for the notebooks to go in.")
     if not options.no_open:
         _require("jupyterlab")
-    added, kept = lab.lay_out(options.folder, options.with_outputs)
-    print(f"Files in {options.folder}: {len(added)} added, {len(kept)} already there and kept.")
-    if options.no_open:
-        return 0
-    return lab.open_lab(options.folder / lessons[options.lesson], options.jupyter)
+    from minigrad.course.commands import lab
+
+    return lab.run(options)
 
 
 def _grade(options: argparse.Namespace) -> int:
-    _require("IPython", "tqdm")
-    from minigrad.course.grading.report import summary
-    from minigrad.course.grading.run import Settings, grade
+    _require("IPython", "nbformat", "pathvalidate", "tqdm", "yaml")
+    from minigrad.course.grading.run import grade
 
-    seed = secrets.randbelow(10**9) if options.seed is None else options.seed
-    settings = Settings(
-        seed, options.lesson, options.timeout, options.max_size, options.jobs, options.overwrite
-    )
-    rows = grade(options.submissions, options.output, settings)
-    print(summary(rows, seed, options.output))
-    if all(row.lesson is None for row in rows):
-        raise ValueError("nothing was marked. Each row's cause is in its `notes`.")
+    grade(options)
     return 0
 
 

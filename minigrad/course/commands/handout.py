@@ -4,8 +4,6 @@ The stored lessons are written for the book. A student's copy has no links to pa
 book has, and gives no prediction away: it has no outputs, and each answer is behind a click.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

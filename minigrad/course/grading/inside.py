@@ -4,33 +4,53 @@ The notebook runs from the top, and each call of `check` marks the answer then a
 private seed. What has not passed by the end is tried once more, and the best mark counts.
 """
 
-from __future__ import annotations
-
 import ast
 import asyncio
-import inspect
+import faulthandler
 import json
 import os
 import re
+import signal
 import sys
+import threading
 import traceback
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, TextIO
 
+import minigrad as mg
 from minigrad import course
 from minigrad.course.checking.exercise import Exercise, Mark, exercises, find
-from minigrad.course.grading.clock import Clock, Step, TimeUp
-from minigrad.course.grading.kernel import Job
 from minigrad.course.grading.shell import Shell, Statement
 
 MEMORY = 4 * 2**30
-OWN = "the notebook's own code"  # the clock's account for all but the checks
+OWN = "the notebook's own code"  # the account for all time but the checks'
 CRASHED = "killed the kernel: it crashed or ran out of memory."
 ADVICE = "If it is no endless loop, raise --timeout."
 
 
+@dataclass
+class Job:
+    """What a kernel is to do, and what earlier kernels have found out about the same notebook."""
+
+    lesson: int
+    seed: int
+    timeout: int
+    given: list[str]  # the code of the blank copy
+    cells: list[tuple[int, str]]  # the student's
+    marks: dict[str, Any] = field(default_factory=dict)  # the best so far, by exercise
+    lost: dict[str, str] = field(default_factory=dict)  # the steps to skip: "crashed" or "hung"
+    spent: float = 0  # seconds, on statements that hung
+    starts: int = 0  # that have failed
+
+
 def main(job_file: str, journal_file: str) -> None:
     """Do the job, and write what happens to the journal."""
+    threading.Thread(target=_end_with_grader, args=[os.dup(0)], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that `input()` fails at once
     if sys.platform == "linux":  # keep a runaway list from starving the other kernels
         import resource
 
@@ -40,6 +60,14 @@ def main(job_file: str, journal_file: str) -> None:
         job = Job(**json.load(file))
     with open(journal_file, "a", encoding="utf-8", buffering=1) as journal:
         asyncio.run(Session(job, journal).run())
+
+
+def _end_with_grader(pipe: int) -> None:
+    """The grader writes nothing to our input. So a read returns only when the grader is gone."""
+    os.read(pipe, 1)
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
 
 
 class Session:
@@ -54,12 +82,13 @@ class Session:
         self.faults: dict[str, tuple[int, str]] = {}  # by step, its cell and what went wrong
         self.waiting: list[tuple[int, str, Statement]] = []  # for a name that is not defined yet
         self.place = ""  # "7" in cell 7, and "7.2" in a piece of it; "" outside the notebook
-        self.clock = Clock(lambda step: self._tell("step", step.name, step.seconds))
-        self.clock.spent[OWN] = job.spent
+        self.commands: set[int] = set()  # the cells whose shell commands were not run
+        self.steps: list[str] = []  # that are running: a statement, and perhaps a check in it
+        self.spent = defaultdict(float, {OWN: job.spent})  # seconds, by exercise or `OWN`
         self.shell = Shell.start()
-        self.shell.on_command = lambda: self._tell("command", self.cell)
-        self._replace(course.check, self._check)
-        self._replace(course.progress, lambda *args, **kwargs: None)
+        self.shell.on_command = lambda: self.commands.add(self.cell)
+        for module in course, course.feedback:
+            vars(module).update(check=self._check, progress=lambda: None)
 
     @property
     def cell(self) -> int:
@@ -73,7 +102,7 @@ class Session:
             await self.shell.run(source)
         for exercise in self.exercises.values():
             self.shell.user_ns.pop(exercise.answer, None)
-        library = _library_functions()
+        library = dict(vars(mg))
         os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # from here on, errors are the student's
         sys.path.insert(0, "")
 
@@ -82,41 +111,34 @@ class Session:
             await self._run_cell(str(number), source)
         await self._run_waiting()
 
-        for module, functions in library:  # undo a slip such as `mg.manual_seed = 42`
-            vars(module).update(functions)
+        vars(mg).update(library)  # undo a slip such as `mg.manual_seed = 42`
         self.place = "0"
         for exercise in self.exercises.values():
             self._check_at_the_end(exercise)
-        self._tell("end", list(self.faults.values()))
+        self._tell("end", list(self.faults.values()), sorted(self.commands))
 
     async def _run_cell(self, place: str, source: str) -> None:
         """If it is not valid code, run each of its definitions and imports that is."""
         self.place = place
         if error := await self.shell.run(source):
             pieces = re.split(r"\n(?=(?:def|class|import|from) )", source)
-            self.faults[place] = self.cell, f"has {_describe_syntax(error)}"
+            self.faults[place] = self.cell, f"has invalid code: {_describe(error)}"
             for number, piece in enumerate(pieces if len(pieces) > 1 else []):
                 await self._run_cell(f"{place}.{number}", piece)
 
     async def _on_statement(self, node: ast.stmt, statement: Statement) -> None:
-        name = f"{self.place}:{len(self.clock.steps)}:{node.lineno}:{node.col_offset}"
+        name = f"{self.place}:{len(self.steps)}:{node.lineno}:{node.col_offset}"
         await self._run_statement(name, statement)
 
     async def _run_statement(self, name: str, statement: Statement) -> None:
-        timeout, spent = self.job.timeout, self.clock.spent[OWN]
-        timed_out = f"timed out: a notebook's own code has {timeout} s in all. {ADVICE}"
         if lost := self.job.lost.get(name):
-            self.faults[name] = self.cell, CRASHED if lost == "crashed" else timed_out
+            hung = f"timed out: a notebook's own code has {self.job.timeout} s in all. {ADVICE}"
+            self.faults[name] = self.cell, CRASHED if lost == "crashed" else hung
             return
-        # When the time is up, there is still a little for each definition and import.
-        seconds = max(timeout - spent, min(timeout, 5 if spent < 2 * timeout else 1))
-        step = Step(name, OWN, seconds)
-        with self.clock.timing(step):
+        with self._timing(name, OWN):
             error = await statement()
         self.faults.pop(name, None)
-        if step.timed_out:
-            self.faults[name] = self.cell, timed_out
-        elif error is not None:
+        if error is not None:
             self.faults[name] = self.cell, f"raised {_describe(error)}"
             if isinstance(error, NameError):
                 self.waiting.append((self.cell, name, statement))
@@ -136,8 +158,8 @@ class Session:
         found = find(exercise)
         if self.place and found.id in self.exercises:
             self.checked[found.id], before = answer, self.checked.get(found.id)
-            if self.clock.spent[found.id] < 2 * self.job.timeout:
-                self._mark(found, answer, f"check {self.place}", answer is not before)
+            if self.spent[found.id] < 2 * self.job.timeout:
+                self._mark(found, answer, f"in {self.steps}", answer is not before)
 
     def _check_at_the_end(self, exercise: Exercise) -> None:
         """Try the answer by its own name, and by the one that the student gave to `check`."""
@@ -158,24 +180,39 @@ class Session:
             self._tell("mark", exercise.id, [mark.status, mark.points, mark.lines])
 
     def _try(self, exercise: Exercise, answer: Any, name: str) -> Mark:
-        lost = self.job.lost.get(name)
-        cause = CRASHED if lost == "crashed" else f"timed out after {self.job.timeout} s. {ADVICE}"
-        if not lost:
+        if name not in self.job.lost:
             try:
-                with self.clock.timing(Step(name, exercise.id, self.job.timeout)):
+                with self._timing(name, exercise.id):
                     return exercise.mark(answer, self.job.seed)
-            except TimeUp:
-                self.too_slow.append(answer)
             except BaseException as error:
                 cause = f"could not be checked: {_describe(error)}"
+        elif self.job.lost[name] == "hung":
+            self.too_slow.append(answer)
+            cause = f"timed out after {self.job.timeout} s. {ADVICE}"
+        else:
+            cause = CRASHED
         return Mark("failed", lines=[f"`{exercise.answer}` {cause}"])
+
+    @contextmanager
+    def _timing(self, name: str, account: str) -> Iterator[None]:
+        """Tell the grader of a step, and of its time. A check stops the clock of its statement."""
+        timeout, start, before = self.job.timeout, monotonic(), sum(self.spent.values())
+        # When its time is up, a notebook still has a little for each definition and import.
+        little = min(timeout, 5 if self.spent[OWN] < 2 * timeout else 1)
+        seconds = max(timeout - self.spent[OWN], little) if account == OWN else timeout
+        self.steps.append(name)
+        self._tell("step", name, seconds, account == OWN)
+        # Within one long call, such as `9**9**9`, no thread of ours could see the grader go.
+        faulthandler.dump_traceback_later(timeout + 60, file=2, exit=True)
+        try:
+            yield
+        finally:
+            inner = sum(self.spent.values()) - before
+            self.spent[account] += monotonic() - start - inner
+            self._tell("done", self.steps.pop())
 
     def _tell(self, *event: Any) -> None:
         self.journal.write(json.dumps(event) + "\n")
-
-    def _replace(self, function: Any, replacement: Any) -> None:
-        for module in course, sys.modules[function.__module__]:
-            setattr(module, function.__name__, replacement)
 
 
 async def _run_or_raise(node: ast.stmt, statement: Statement) -> None:
@@ -183,22 +220,11 @@ async def _run_or_raise(node: ast.stmt, statement: Statement) -> None:
         raise error
 
 
-def _library_functions() -> list[tuple[Any, dict[str, Any]]]:
-    return [
-        (module, {name: each for name, each in vars(module).items() if inspect.isfunction(each)})
-        for path, module in list(sys.modules.items())
-        if path.partition(".")[0] == "minigrad"
-    ]
-
-
 def _rank(mark: Mark) -> tuple[int, bool]:
     return mark.points, mark.status != "not attempted"
 
 
 def _describe(error: BaseException) -> str:
-    return traceback.format_exception_only(error)[-1].strip()[:300]
-
-
-def _describe_syntax(error: BaseException) -> str:
-    line = (getattr(error, "text", None) or "").strip()
-    return f"invalid code: {_describe(error)}" + (f" (at `{line:.80}`)" if line else "")
+    line = (error.text or "").strip() if isinstance(error, SyntaxError) else ""
+    at = f" (at `{line:.80}`)" if line else ""
+    return traceback.format_exception_only(error)[-1].strip()[:300] + at

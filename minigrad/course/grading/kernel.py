@@ -1,10 +1,9 @@
 """Start a kernel, a Python process of its own for one notebook, and follow it to its end.
 
 It keeps a journal in a file, a line for each step. So whatever becomes of the kernel, the marks so
-far are known, and so is the step that it did not survive.
+far are known, and so is the step that it did not survive, which the next kernel skips. A step that
+overruns its time is ended in the same way, so no `except` can keep it going.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -16,11 +15,15 @@ import tempfile
 import threading
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TextIO
 
+from pathvalidate import sanitize_filename
+
+from minigrad.course.grading import sandbox
+from minigrad.course.grading.inside import Job
 from minigrad.course.grading.submissions import Submission
 
 ENVIRONMENT = {
@@ -32,90 +35,85 @@ ENVIRONMENT = {
     "PYTHONIOENCODING": "utf-8:replace",
 }
 PROGRAM = "import sys; from minigrad.course.grading.inside import main; main(*sys.argv[1:])"
-START = 120  # seconds for a kernel to start
-GRACE = 10  # seconds for a step to heed its interrupt, before the kernel is killed
+START = 120  # seconds for a kernel to start, and to get from one step to the next
 
 
-class FailedToStart(Exception):
-    """The kernel ended, or hung, before it came to the student's code."""
+def run(job: Job, submission: Submission, sandboxed: bool, stop: threading.Event) -> list | None:
+    """Run a job among copies of the student's files, and note in it what is found.
 
-
-@dataclass
-class Job:
-    """What a kernel is to do, and what earlier kernels have found out about the same notebook."""
-
-    lesson: int
-    seed: int
-    timeout: int
-    given: list[str]  # the code of the blank copy
-    cells: list[tuple[int, str]]  # the student's
-    marks: dict[str, Any] = field(default_factory=dict)  # the best so far, by exercise
-    lost: dict[str, str] = field(default_factory=dict)  # by step, "crashed" or "hung"
-    spent: float = 0  # seconds, on those steps
-
-
-def run(job: Job, submission: Submission, stop: threading.Event) -> list[list[Any]]:
-    """Run a job among copies of the student's other files, and return the journal.
-
-    Unless its last event is "end", it is "crashed" or "hung". Setting `stop` ends the kernel.
+    Return what the kernel says at its end, or None if it was lost. Setting `stop` ends it.
     """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        job_file, journal, log = folder / "job", folder / "journal", folder / "log"
-        job_file.write_text(json.dumps(asdict(job)), encoding="utf-8")
-        journal.touch()
-        work = _lay_out(submission, folder / "work")
-        with log.open("wb") as errors:
+        folder = Path(name).resolve()
+        (folder / "job").write_text(json.dumps(asdict(job)), encoding="utf-8")
+        python = sandbox.python(folder) if sandboxed else [sys.executable]
+        variables = sandbox.environment(folder) if sandboxed else os.environ
+        # Both are opened now, since the student's code could put other files in their places.
+        with open(folder / "journal", "w+") as journal, open(folder / "log", "w+b") as log:
             process = subprocess.Popen(
                 # -P: the student's files may not stand in for the grader's modules
-                [sys.executable, "-P", "-c", PROGRAM, job_file, journal],
-                cwd=work,
-                env={**os.environ, **ENVIRONMENT, "IPYTHONDIR": name},
-                stdin=subprocess.DEVNULL,
+                [*python, "-P", "-c", PROGRAM, folder / "job", folder / "journal"],
+                cwd=_lay_out(submission, folder / "work"),
+                env={**variables, **ENVIRONMENT, "IPYTHONDIR": name},
+                stdin=subprocess.PIPE,  # the kernel ends itself when this closes
                 stdout=subprocess.DEVNULL,
-                stderr=errors,
+                stderr=log,
                 start_new_session=True,
             )
-        try:
-            events = _follow(process, journal, stop)
-        finally:
-            _kill(process)
-        if not any(kind in ("step", "end") for kind, *_ in events):
-            said = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
-            raise FailedToStart(said or f"it {events[-1][0]}")
-        return events
+            try:
+                ending = _follow(process, job, journal, stop)
+            finally:
+                _kill(process)
+            if job.starts == 3:  # the machine may have been short of memory, once or twice
+                log.seek(0)
+                said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise OSError(f"no kernel would start, in 3 tries: {said}")
+        return ending
 
 
 def _lay_out(submission: Submission, root: Path) -> Path:
-    """Copy the student's files into `root`, and return the notebook's folder among them."""
-    root.mkdir()
-    for parts, file in submission.others.items():
-        if file.path and file.path.is_file():
-            with suppress(OSError):  # a name that this system does not allow
-                root.joinpath(*parts[:-1]).mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file.path, root.joinpath(*parts))
-    folder = root.joinpath(*submission.folder)
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
-    return root
+    """Copy what was sent into `root`, but for notebooks. Return the notebook's folder there."""
+    places = {
+        file: root.joinpath(*(sanitize_filename(name.rstrip("."), "_") or "_" for name in parts))
+        for file, parts in submission.sent.items()
+    }
+    folder = places[submission.file].parent
+    folder.mkdir(parents=True)
+    for file, place in places.items():
+        if file.path and not file.is_notebook:
+            with suppress(FileExistsError, IsADirectoryError, NotADirectoryError):  # names clash
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file.path, place)
+    return folder
 
 
-def _follow(process: subprocess.Popen, journal: Path, stop: threading.Event) -> list[list[Any]]:
-    events: list[list[Any]] = []
-    deadline, text = monotonic() + START, ""
-    with journal.open(encoding="utf-8") as file:
-        while not stop.wait(0.05):
-            has_ended = process.poll() is not None
-            *lines, text = (text + file.read()).split("\n")
-            for event in map(json.loads, lines):
-                events.append(event)
-                if event[0] == "end":
-                    return events
-                if event[0] == "step":
-                    deadline = monotonic() + event[2] + GRACE
-            if has_ended or monotonic() > deadline:
-                return [*events, ["crashed" if has_ended else "hung"]]
+def _follow(
+    process: subprocess.Popen, job: Job, journal: TextIO, stop: threading.Event
+) -> list | None:
+    left = {"": float(START)}  # seconds, for each step that is running
+    cost = {"": 0}  # to the notebook's own time, if the step hangs
+    text, step, since = "", "", monotonic()
+    while not stop.wait(0.05):
+        has_ended, now = process.poll() is not None, monotonic()
+        *lines, text = (text + journal.read()).split("\n")
+        left[step] -= now - since
+        since = now
+        for event in map(json.loads, lines):
+            match event:
+                case ["step", name, seconds, is_own]:
+                    left[name], cost[name] = seconds, seconds if is_own else 0
+                case ["done", name]:
+                    del left[name]
+                case ["mark", id, [str(status), int(points), said]]:  # it may have been forged
+                    job.marks[id] = status, points, list(map(str, said))
+                case ["end", *ending]:
+                    return ending
+        *_, step = left
+        if has_ended or left[step] < 0:
+            job.lost[step] = "crashed" if has_ended else "hung"
+            job.spent += 0 if has_ended else cost[step]
+            job.starts += step == ""
+            return None
     raise CancelledError
 
 
@@ -125,4 +123,4 @@ def _kill(process: subprocess.Popen) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     process.kill()
-    process.wait()
+    process.communicate()

@@ -1,17 +1,11 @@
 """Mark one notebook, whatever it does to its kernel, and find the cause of each missing answer."""
 
-from __future__ import annotations
-
 import re
-import threading
+from collections.abc import Callable
 
 from minigrad.course.checking.exercise import Mark, exercises
-from minigrad.course.grading import kernel
+from minigrad.course.grading.inside import Job
 from minigrad.course.grading.notebook import Cell, blank, defines
-from minigrad.course.grading.submissions import Submission
-
-STARTS = 3  # tries at starting a kernel
-PAUSE = 1  # seconds between them: the machine may be short of memory just now
 
 
 class Marking:
@@ -21,18 +15,18 @@ class Marking:
         self.cells, self.exercises = cells, exercises(lesson)
         given = [cell.source for cell in blank(lesson) if cell.is_code]
         code = [cell for cell in cells if cell.is_code]
-        self.job = kernel.Job(lesson, seed, timeout, given, [(c.number, c.source) for c in code])
+        self.job = Job(lesson, seed, timeout, given, [(c.number, c.source) for c in code])
         unchanged = {"", *map(_essence, given)}
         self.changed = [cell for cell in code if _essence(cell.source) not in unchanged]
         self.faults: dict[int, str] = {}  # by cell, the first thing that went wrong in it
-        self.commands: set[int] = set()  # the cells whose shell commands were not run
 
-    def run(
-        self, submission: Submission, stop: threading.Event
-    ) -> tuple[dict[str, Mark], list[str]]:
+    def run(self, kernel: Callable[[Job], list | None]) -> tuple[dict[str, Mark], list[str]]:
         """The marks by exercise, and notes on the cells that did not run to their end."""
-        while self.changed and not self._use_one_kernel(submission, stop):
-            pass
+        ending: list | None = None if self.changed else [[], []]
+        while ending is None:
+            ending = kernel(self.job)
+        faults, commands = ending
+        self.faults = dict(reversed(faults))
         marks = {}
         for exercise in self.exercises:
             mark = Mark(*self.job.marks[exercise.id]) if exercise.id in self.job.marks else None
@@ -47,35 +41,8 @@ class Marking:
             if not fault.startswith(tuple(echoes))
         ]
         if any(mark.status != "passed" for mark in marks.values()):
-            notes += [f"cell {n} has a shell command: none is run." for n in sorted(self.commands)]
+            notes += [f"cell {n} has a shell command: none is run." for n in commands]
         return marks, notes
-
-    def _use_one_kernel(self, submission: Submission, stop: threading.Event) -> bool:
-        """Whether it reached the end. If not, the next kernel will skip the step that it lost."""
-        for event in self._start(submission, stop):
-            match event:
-                case ["step", name, seconds]:
-                    step, allowed = name, seconds
-                case ["mark", id, fields]:
-                    self.job.marks[id] = fields
-                case ["command", cell]:
-                    self.commands.add(cell)
-                case ["end", faults]:
-                    self.faults = dict(reversed(faults))
-                    return True
-                case [("crashed" | "hung") as how]:
-                    self.job.lost[step] = how
-                    self.job.spent += allowed if how == "hung" else 0
-        return False
-
-    def _start(self, submission: Submission, stop: threading.Event) -> list[list]:
-        for _ in range(STARTS):
-            try:
-                return kernel.run(self.job, submission, stop)
-            except (kernel.FailedToStart, OSError) as error:
-                cause = error
-                stop.wait(PAUSE)
-        raise RuntimeError(f"no kernel would start, in {STARTS} tries: {cause}")
 
     def _explain(self, name: str, was_defined: bool) -> Mark:
         """Why there is no answer of this name, or only one that is not implemented."""

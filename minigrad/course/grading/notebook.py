@@ -1,17 +1,17 @@
 """Read a notebook, whatever saved it, and tell which lessons' exercises it holds."""
 
-from __future__ import annotations
-
-import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
+
+import nbformat
 
 from minigrad.course.checking.exercise import exercises, lessons, notebook_folder
 from minigrad.course.grading.files import File
 
 HEADING = re.compile(r"^#+ Exercise (\d+\.\d+)", re.MULTILINE)
 CHECK = re.compile(r"""^[^#\n]*\bcheck\(\s*(?:exercise *= *)?["']?(\d+\.\d+)""", re.MULTILINE)
+DAMAGE = {rb"\n<<<<<<<": "in a git merge conflict", rb"^\s*<": "a web page"}
+UNSEEN = str.maketrans("\xa0", " ", "\r\ufeff")
 
 
 class Unreadable(Exception):
@@ -31,60 +31,33 @@ class Cell:
     source: str
 
 
-def is_notebook(file: File) -> bool:
-    """Whether a file is named as a notebook, or starts as one does."""
-    if re.search(r"(?i)\.ipynb(\.txt|\.json| ?\(\d+\))?$", file.parts[-1]):
-        return True
-    if file.path and not file.fault:
-        with suppress(OSError), file.path.open("rb") as opened:
-            start = opened.read(4096).replace(b"\0", b"")  # which leaves ASCII, even of UTF-16
-            return bool(re.match(rb'(?s)[^\w<]*\{.*"(cell_type|nbformat|kernelspec)"', start))
-    return False
-
-
 def read(file: File) -> list[Cell]:
     """A notebook's cells. Only their text matters: editors lose or rewrite all the rest."""
     if file.fault or file.path is None:
         raise Unreadable(file.fault)
+    if not file.is_notebook:
+        raise Unreadable("not a notebook: this file is not in .ipynb format")
+    content = file.path.read_bytes()
     try:
-        text = _decode(file.path.read_bytes()).lstrip("\ufeff \t\r\n")
-    except OSError as error:
-        raise Unreadable(f"cannot be read: {error.strerror}") from None
-    if not text:
-        raise Unreadable("the file is empty")
-    if not text.startswith("{"):
-        kind = "a web page" if text.startswith("<") else "this file"
-        raise Unreadable(f"not a notebook: {kind} is not in .ipynb format")
-    try:
-        notebook = json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
-        cause = "a git merge conflict" if "\n<<<<<<<" in text else error
-        raise Unreadable(f"broken JSON, perhaps cut short or edited by hand: {cause}") from None
-    match notebook:
-        case {"cells": list(cells)} | {"worksheets": [{"cells": list(cells)}, *_]}:  # 4, or 3
-            return [_cell(n, each) for n, each in enumerate(cells, 1) if isinstance(each, dict)]
-    raise Unreadable("not a notebook: it has no list of cells")
+        return cells_of(nbformat.convert(nbformat.reader.reads(content), 4))
+    except Exception as error:  # what nbformat raises depends on what is missing
+        cause = next((name for sign, name in DAMAGE.items() if re.search(sign, content)), None)
+        cause = cause or f"cut short, edited by hand or not in UTF-8 ({error.__cause__ or error})"
+        raise Unreadable(f"Jupyter could not open this notebook: it is {cause}") from None
+
+
+def cells_of(notebook: nbformat.NotebookNode) -> list[Cell]:
+    """The cells of a notebook, less what is pasted into them unseen."""
+    return [
+        Cell(number, cell.cell_type == "code", cell.source.translate(UNSEEN))
+        for number, cell in enumerate(notebook.cells, start=1)
+    ]
 
 
 def blank(lesson: int) -> list[Cell]:
     """The cells of a lesson's exercises, as they are handed out."""
     path = next(notebook_folder().glob(f"exercises/{lesson:02}_*.ipynb"))
     return read(File((path.name,), path))
-
-
-def _decode(data: bytes) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, with a BOM or without
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def _cell(number: int, cell: dict) -> Cell:
-    source = cell.get("source") or cell.get("input") or ""
-    text = "".join(map(str, source)) if isinstance(source, list) else str(source)
-    text = re.sub(r"\r\n?", "\n", text).replace("\ufeff", "").replace("\xa0", " ")
-    text = text.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair
-    return Cell(number, cell.get("cell_type") not in ("markdown", "raw", "heading"), text)
 
 
 def defines(source: str, name: str) -> bool:
@@ -94,27 +67,33 @@ def defines(source: str, name: str) -> bool:
 
 
 def lessons_in(cells: list[Cell]) -> list[int]:
-    """Which lessons' exercises a notebook holds, judged by its text and never by its name.
-
-    An exercise leaves three signs: its heading, its answer and its check. One alone may be a
-    remark or a helper's name, and so counts only in a notebook that has nothing better.
-    """
-    code = "\n".join(cell.source for cell in cells if cell.is_code)
-    text = "\n".join(cell.source for cell in cells if not cell.is_code)
-    headed, checked = HEADING.findall(text), CHECK.findall(code)
-    named = {int(id.partition(".")[0]) for id in headed + checked} & set(lessons())
-
-    def signs(lesson: int) -> list[int]:
-        return [
-            (each.id in headed) + defines(code, each.answer) + (each.id in checked)
-            for each in exercises(lesson)
-        ]
-
-    if found := [lesson for lesson in sorted(named) if max(signs(lesson)) > 1]:
+    """Which lessons' exercises a notebook holds, judged by its text and never by its name."""
+    if found := named_lessons(cells):
         return found
-    if title := re.match(r"# (\d+)\. ", text):
+    if title := re.match(r"# (\d+)\. ", _join(cells, code=False)):
         raise Aside(f"this is lesson {title[1]} itself, not its notebook of exercises")
-    counts = {lesson: sum(signs(lesson)) for lesson in lessons()}
+    counts = {lesson: sum(_signs(cells, lesson)) for lesson in lessons()}
     if not (most := max(counts.values())):
         raise Aside("no exercise of this course was found in the notebook")
     return [lesson for lesson, count in counts.items() if count == most]
+
+
+def named_lessons(cells: list[Cell]) -> list[int]:
+    """The lessons of which an exercise has left two signs. One alone may be a remark."""
+    ids = HEADING.findall(_join(cells, code=False)) + CHECK.findall(_join(cells, code=True))
+    named = {int(id.partition(".")[0]) for id in ids}
+    return [n for n in lessons() if n in named and max(_signs(cells, n)) > 1]
+
+
+def _signs(cells: list[Cell], lesson: int) -> list[int]:
+    """For each exercise, how many are there of its heading, its answer and its check."""
+    code = _join(cells, code=True)
+    headed, checked = HEADING.findall(_join(cells, code=False)), CHECK.findall(code)
+    return [
+        (each.id in headed) + defines(code, each.answer) + (each.id in checked)
+        for each in exercises(lesson)
+    ]
+
+
+def _join(cells: list[Cell], code: bool) -> str:
+    return "\n".join(cell.source for cell in cells if cell.is_code == code)

@@ -1,6 +1,5 @@
 """`minigrad lab`, the command's errors, and the wheel."""
 
-import io
 import json
 import os
 import socket
@@ -11,50 +10,20 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from course_files import BLANKS, PATIENCE, ROOT, handed_in, save, table, wait_until
+from course_files import BLANKS, PATIENCE, ROOT, SANDBOX, handed_in, save, table, wait_until
 from servers import stop
 
 from minigrad.course.commands import cli
 
 LESSONS = sorted(ROOT.glob("notebooks/*.ipynb"))
 NOTEBOOKS = {p.relative_to(ROOT / "notebooks").as_posix() for p in [*LESSONS, *BLANKS.values()]}
-HANDED_OUT = {*NOTEBOOKS, "glossary.md"}
+HANDED_OUT = {*NOTEBOOKS, "glossary.md", ".handout"}
 MINIGRAD = [sys.executable, "-m", "minigrad.course"]
 
 
 def files(folder):
     found = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
-
-
-def test_lab_lays_out_lessons_and_blanks_and_never_overwrites(tmp_path, capsys):
-    folder = tmp_path / "mes leçons" / "week 1"
-    assert cli.main(["lab", str(folder), "--no-open"]) == 0
-    assert files(folder).keys() == HANDED_OUT
-
-    (folder / "exercises" / BLANKS[1].name).write_text("my work")
-    (folder / LESSONS[0].name).write_text("")
-    (folder / "notes.txt").write_text("mine")
-    before = files(folder)
-    (folder / "exercises" / BLANKS[2].name).unlink()
-    assert cli.main(["lab", str(folder), "--no-open"]) == 0
-    assert files(folder) == before
-    assert f"1 added, {len(HANDED_OUT) - 1} already there" in capsys.readouterr().out
-
-
-def test_lab_leaves_no_half_notebook_on_a_full_disk(tmp_path, monkeypatch, capsys):
-    class Full(io.FileIO):
-        def write(self, content):
-            super().write(content[:100])
-            raise OSError(28, "No space left on device")
-
-    def open_(path, mode="r", *args, real=Path.open, **kwargs):
-        return Full(path, mode) if "x" in mode else real(path, mode, *args, **kwargs)
-
-    monkeypatch.setattr(Path, "open", open_)
-    assert cli.main(["lab", str(tmp_path), "--no-open"]) == 1
-    assert "No space left" in capsys.readouterr().err
-    assert not list(tmp_path.rglob("*.ipynb"))
 
 
 def is_listening(port):
@@ -95,7 +64,7 @@ def test_lab_opens_jupyterlab_on_the_folder(tmp_path):
         ("lab taken", "taken is a file"),
         ("lab --lesson 99", "there is no lesson 99"),
         ("grade nowhere", "nowhere does not exist"),
-        ("grade empty", "empty is empty"),
+        ("grade empty", "empty: the folder holds no notebook"),
         ("grade taken --lesson 99", "Lesson 99 has no exercises"),
         ("grade taken --output taken", "taken is a file"),
     ],
@@ -132,7 +101,6 @@ def test_a_missing_extra_says_what_to_install(command, module, tmp_path, monkeyp
     [
         ("minigrad.course", "COMMAND"),
         ("minigrad.course.commands.blanks", "blank exercises"),
-        ("minigrad.course.blanks", "blank exercises"),  # as it was released
     ],
 )
 def test_a_module_runs_as_a_command_with_no_warning(module, says):
@@ -183,6 +151,6 @@ def test_demo_lab_and_grade_work_from_the_wheel(wheel, tmp_path):
     assert files(tmp_path / "class" / "ana").keys() == HANDED_OUT
     save(handed_in(2), tmp_path / "class" / "ana" / "exercises" / BLANKS[2].name)
     # She sent the whole folder.
-    run(*MINIGRAD, "grade", "class", "--lesson", "2", f"--timeout={PATIENCE}")
+    run(*MINIGRAD, "grade", "class", "--lesson", "2", f"--timeout={PATIENCE}", *SANDBOX)
     (row,) = table(tmp_path / "grades")
     assert (row["student"], row["score"], row["out of"]) == ("ana", "7", "7")

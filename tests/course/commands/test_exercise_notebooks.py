@@ -10,7 +10,7 @@ import sysconfig
 
 import nbformat
 import pytest
-from course_files import BLANKS, PATIENCE, ROOT, SOLUTIONS, cell, label, load, save
+from course_files import BLANKS, PATIENCE, ROOT, SOLUTIONS, cell, label, load
 from nbgrader.api import Gradebook
 
 from minigrad.course.checking.exercise import exercises
@@ -112,24 +112,9 @@ two_lessons_first = pytest.mark.parametrize(
 
 
 @two_lessons_first
-def test_nbval_sees_the_solution_pass_and_the_blank_not_attempted(lesson, tmp_path):
-    """The blank is stored with no outputs, so it is given the ones that it must produce."""
-    solution, blank = load(SOLUTIONS[lesson]), load(BLANKS[lesson])
-    for count, (empty, solved) in enumerate(zip(blank["cells"], solution["cells"]), start=1):
-        if empty["cell_type"] == "code":  # nbval compares nothing in a cell that has no count
-            assert solved["execution_count"], REGENERATE
-            empty.update(execution_count=count, outputs=solved["outputs"])
-    for exercise in exercises(lesson):
-        text = f"Exercise {exercise.id}: not attempted, 0 of {out_of(exercise)}.\n"
-        text += (
-            "Put your code in place of `raise NotImplementedError()`, and run that cell again.\n"
-        )
-        stream = {"output_type": "stream", "name": "stdout", "text": text}
-        cell(blank, exercise.id, "check")["outputs"] = [stream]
-    points = blank["cells"][-2]
-    text = re.sub(r"\d+ of", "0 of", printed(points)).replace("passed", "not attempted")
-    points["outputs"] = [{"output_type": "stream", "name": "stdout", "text": text}]
-    save(blank, tmp_path / "blank.ipynb")
+def test_the_solution_still_prints_what_is_stored(lesson, tmp_path):
+    """`run` loads no plugin of ours, so nbval compares the outputs, which the site shows."""
+    assert all(c.get("execution_count", 1) for c in load(SOLUTIONS[lesson])["cells"]), REGENERATE
     shutil.copy(SOLUTIONS[lesson], tmp_path)
     nbval = ["--nbval", "--nbval-current-env", f"--nbval-kernel-startup-timeout={PATIENCE}"]
     run("pytest", "-q", "-p", "nbval.plugin", *nbval, ".", cwd=tmp_path)

@@ -4,7 +4,7 @@ import re
 
 import nbformat
 import pytest
-from course_files import PATIENCE, cell, code, grade, handed_in, save, write_tree
+from course_files import PATIENCE, cell, code, grade, handed_in, notebook_of, save, write_tree
 from nbclient import NotebookClient
 
 pytestmark = pytest.mark.slow
@@ -92,8 +92,9 @@ def test_progress_costs_nothing_and_a_right_answer_is_run_once(tmp_path):
     counted = ANSWER + f"    open({str(calls)!r}, 'a').write('x')\n"
     counts = []
     for more in [], [CHECK, counted, "from minigrad.course import progress\nprogress()"]:
-        notebook = {"cells": [code(source) for source in [counted, CHECK, *more]]}
-        row = grade(save(notebook, tmp_path / "ana.ipynb"), "--seed=1", "--overwrite")["ana"]
+        notebook = notebook_of(*map(code, [counted, CHECK, *more]))
+        path = save(notebook, tmp_path / "ana.ipynb")
+        row = grade(path, "--seed=1", "--overwrite", "--no-sandbox")["ana"]
         assert row["exercise 4.1"] == "2"
         counts.append(len(calls.read_text()))
         calls.unlink()

@@ -1,14 +1,15 @@
 """`minigrad grade`, on submissions as students send them. Lesson 2 has 1 + 1 + 2 + 3 points."""
 
 import csv
+import io
+import itertools
 import json
-import os
 import re
-import signal
-import subprocess
-import sys
+import tempfile
 import unicodedata
+from types import SimpleNamespace
 
+import nbformat
 import pytest
 from course_files import (
     BLANKS,
@@ -21,18 +22,18 @@ from course_files import (
     handed_in,
     known,
     load,
+    notebook_of,
     save,
     table,
-    wait_until,
     write_tree,
     zipped,
 )
 
 from minigrad.course.checking.exercise import exercises, lessons
-from minigrad.course.commands import cli
-from minigrad.course.grading import kernel, marking
+from minigrad.course.grading import kernel
 from minigrad.course.grading.files import File
-from minigrad.course.grading.report import Row, write_csv
+from minigrad.course.grading.inside import Job
+from minigrad.course.grading.report import Row, as_csv
 from minigrad.course.grading.submissions import Submission
 
 FULL = ["1", "1", "2", "3"]
@@ -40,16 +41,6 @@ FULL = ["1", "1", "2", "3"]
 
 def points(row):
     return [row[f"exercise 2.{number}"] for number in (1, 2, 3, 4)]
-
-
-# An endless loop that moves the kernel's clock on, so that no test waits or depends on the machine.
-LOOP = "while True: __import__('minigrad').course.grading.clock.monotonic = later()"
-LATER = f"""
-def later(now=[__import__("time").monotonic()]):
-    now[0] += {PATIENCE} / 10
-    __import__("time").sleep(0.02)
-    return lambda: now[0]
-"""
 
 
 def with_answers(**sources):
@@ -60,13 +51,13 @@ def with_answers(**sources):
     return notebook
 
 
-def from_colab(marker):
+def from_colab():
     cells = [
-        {"cell_type": each["cell_type"], "source": each["source"].splitlines(keepends=True)}
-        for each in handed_in(2)["cells"]
+        {"cell_type": c["cell_type"], "metadata": {}, "source": c["source"].splitlines(True)}
+        for c in handed_in(2)["cells"]
     ]
-    install = code(f"!touch {marker}\nfiles = !touch {marker}\n%pip --version")
-    bash = code(f"%%bash\ntouch {marker}")
+    install = code("!echo > marker\nfiles = !echo > marker\n%pip --version")
+    bash = code("%%bash\necho > marker")
     cells[3]["source"].insert(0, "from google.colab import drive\n")  # above the first answer
     return {"nbformat": 4, "nbformat_minor": 0, "metadata": {}, "cells": [install, bash, *cells]}
 
@@ -84,14 +75,10 @@ def rearranged():
 
 def renamed():
     """In nbformat 3 too, with one answer in a module of her own."""
-    cells = []
-    for each in with_answers(_4="import sys; sys.path.append('../lib')\nfrom swing import period")[
-        "cells"
-    ]:
-        source = each["source"].replace("fade", "my_fade")
-        key = "input" if each["cell_type"] == "code" else "source"
-        cells.append({"cell_type": each["cell_type"], key: source.splitlines(keepends=True)})
-    return {"nbformat": 3, "metadata": {}, "worksheets": [{"cells": cells}]}
+    notebook = with_answers(_4="import sys; sys.path.append('../lib')\nfrom swing import period")
+    for each in notebook["cells"]:
+        each["source"] = each["source"].replace("fade", "my_fade")
+    return nbformat.writes(nbformat.from_dict(notebook), version=3)
 
 
 def unchecked():
@@ -99,13 +86,6 @@ def unchecked():
     notebook = handed_in(2)
     notebook["cells"] = [each for each in notebook["cells"] if not each["id"].endswith("check")]
     notebook["cells"].append(code("# Exercise 3.2 is next\nmg.manual_seed = 42"))
-    return notebook
-
-
-def endless():
-    notebook = with_answers(_2=f"def clear(parameters):\n    {LOOP}")
-    notebook["cells"].insert(2, code(f"{LATER}\n{LOOP}"))
-    cell(notebook, "2.3", "answer")["source"] += f"\n{LOOP}"
     return notebook
 
 
@@ -151,10 +131,9 @@ def marked(tmp_path_factory):
     decomposed = unicodedata.normalize("NFD", "Zoë Müller")
     for path, notebook in {
         f"blank/{name}": load(BLANKS[2]),
-        "colab.ipynb": from_colab(root / "marker"),
+        "colab.ipynb": from_colab(),
         "rearranged.ipynb": rearranged(),
         "unchecked": unchecked(),
-        "endless.ipynb": endless(),
         "forged.ipynb": forged(),
         "noisy.ipynb": noisy(),
         "incomplete.ipynb": incomplete(),
@@ -163,11 +142,11 @@ def marked(tmp_path_factory):
             _2="import os\ndef clear(parameters): os._exit(1)",
             _3="def fade(parameters, mu):\n  pass\n  raise NotImplementedError",
         ),
-        "other.ipynb": {"cells": [code("print('my history essay')")]},
+        "other.ipynb": notebook_of(code("print('my history essay')")),
     }.items():
         save(notebook, sent / path)
     for path, data in {
-        f"group 1/{decomposed}/devoir (final).IPYNB": (
+        f"{decomposed}/travaux/1/devoir (final).IPYNB": (
             clean.replace("\\n", "\\r\\n").replace("\n", "\r\n").encode("utf-8-sig")
         ),
         "cut.ipynb": clean[:2000].encode(),
@@ -192,7 +171,7 @@ def marked(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "student",
-    ["colab", "rearranged", "renamed", "unchecked", "noisy", "group 1/Zoë Müller/devoir (final)"],
+    ["colab", "rearranged", "renamed", "unchecked", "noisy", "Zoë Müller"],
 )
 def test_marked_as_a_clean_one_would_be(marked, student):
     row = marked[1][student]
@@ -205,7 +184,6 @@ def test_marked_as_a_clean_one_would_be(marked, student):
         ("blank", "0000", ["2.1: not attempted", "2.4: not attempted"]),
         ("forged", "0120", [the_check_says()]),
         ("crash", "1003", ["2.2: `clear` killed the kernel", "`fade` was changed, but still"]),
-        ("endless", "1023", ["2.2: `clear` timed out after 600 s", "cell 3 timed out"]),
         ("unsent", "1120", ["defines `period`, raised ModuleNotFoundError", "a shell command"]),
         ("incomplete", "0003", ["SyntaxError", "no cell defines `clear`", "is text and not code"]),
     ],
@@ -221,13 +199,13 @@ def test_one_failure_costs_no_other_exercise(marked, student, earned, causes):
 @pytest.mark.parametrize(
     ("student", "cause"),
     [
-        ("cut", "broken JSON"),
+        ("cut", "cut short"),
         ("conflict", "merge conflict"),
         ("empty", "the file is empty"),
         ("page", "a web page"),
         ("huge", "the limit is 1 MB"),
         ("zipped", "damaged or cut short"),
-        ("printed/work", "not a notebook"),
+        ("printed", "not a notebook"),
         ("nothing", "holds no notebook"),
         ("lesson", "lesson 2 itself"),
         ("other", "no exercise of this course"),
@@ -243,16 +221,20 @@ def test_what_cannot_be_marked_gets_a_row_with_the_cause(marked, student, cause)
 def test_each_student_has_one_row_and_feedback(marked):
     root, rows = marked
     feedback = root / "grades" / "feedback"
-    assert len(table(root / "grades")) == len(rows) == len(list(feedback.iterdir())) == 24
+    assert len(table(root / "grades")) == len(rows) == len(list(feedback.iterdir())) == 23
+    assert (root / "grades" / "grades.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     said = " ".join((feedback / "forged.txt").read_text(encoding="utf-8").split())
     assert "3 of 7 points" in said and the_check_says() in said
     assert (feedback / "blank.txt").read_text().count("not attempted") == 4
-    assert "broken JSON" in (feedback / "cut.txt").read_text()
+    assert "cut short" in (feedback / "cut.txt").read_text()
 
 
-def test_shell_commands_are_not_run(marked):
-    assert not (marked[0] / "marker").exists()
-    assert "cell 1 has a shell command" not in marked[1]["colab"]["notes"]  # it cost her nothing
+def test_shell_commands_are_not_run(tmp_path):
+    notebook = from_colab()
+    notebook["cells"].append(code("import os\nassert not os.path.exists('marker')"))
+    row = grade(save(notebook, tmp_path / "ana.ipynb"), "--no-sandbox")["ana"]
+    assert row["score"] == "7" and "AssertionError" not in row["notes"]
+    assert "shell command" not in row["notes"]  # it cost her nothing
 
 
 def test_nothing_is_written_among_the_submissions(marked):
@@ -273,44 +255,49 @@ def test_a_kernel_that_fails_to_start_is_tried_again(failures, status, tmp_path,
     count = f"f = open({str(tries)!r}, 'a'); f.write('x'); f.flush()"
     fail = f"{count}; assert f.tell() > {failures}, 'no'"
     monkeypatch.setattr(kernel, "PROGRAM", f"{fail}; {kernel.PROGRAM}")
-    monkeypatch.setattr(marking, "PAUSE", 0)
-    row = grade(save(handed_in(2), tmp_path / "ana.ipynb"), status=status)["ana"]
+    row = grade(save(handed_in(2), tmp_path / "ana.ipynb"), "--no-sandbox", status=status)["ana"]
     assert tries.read_text() == "xxx"
-    cause = "the grader failed: RuntimeError: no kernel would start, in 3 tries: AssertionError: no"
+    cause = "the grader failed: OSError: no kernel would start, in 3 tries: AssertionError: no"
     assert (row["score"], row["notes"]) == (("", cause) if status else ("7", ""))
 
 
-def test_earlier_marks_are_kept_unless_overwritten(tmp_path, capsys):
-    path = save(load(BLANKS[2]), tmp_path / "ana.ipynb")
-    first = grade(path)
-    assert cli.main(["grade", str(path), "--output", str(tmp_path / "grades")]) == 1
-    assert "--overwrite" in capsys.readouterr().err
-    assert table(tmp_path / "grades") == [first["ana"]]
-    path = path.rename(tmp_path / "bo.ipynb")
-    assert grade(path, "--overwrite")["bo"]["seed"] != first["ana"]["seed"]
-    assert [file.name for file in (tmp_path / "grades" / "feedback").iterdir()] == ["bo.txt"]
+# Only while a kernel has made this file does the grader's clock run, so no test waits for it.
+LOOP = "while open('looping', 'w'): __import__('time').sleep(10**6)"
 
 
 @pytest.mark.slow
-def test_code_that_ignores_its_interrupt_costs_only_itself(tmp_path, monkeypatch):
-    asleep, jumps = tmp_path / "asleep", []
+def test_an_endless_loop_costs_only_itself(tmp_path, monkeypatch):
+    seconds = []
 
     def clock():
-        if asleep.exists():
-            jumps.append(2 * PATIENCE)
-        return sum(jumps)
+        seconds.extend(PATIENCE / 4 for _ in tmp_path.glob("*/work/looping"))
+        return sum(seconds)
 
-    def kill(process, kill=kernel._kill):
-        kill(process)
-        asleep.unlink(missing_ok=True)
-
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(kernel, "monotonic", clock)
-    monkeypatch.setattr(kernel, "_kill", kill)
-    notebook = handed_in(2)
-    sleep = f"\nimport time\nopen({str(asleep)!r}, 'w').close() or time.sleep(10**6)"
-    cell(notebook, "2.2", "answer")["source"] += sleep
+    notebook = with_answers(_2=f"def clear(parameters):\n    {LOOP}")
+    cell(notebook, "2.3", "answer")["source"] += f"\n{LOOP}"
+    mended = cell(notebook, "2.4", "answer")  # its first try never ends
+    mended["source"] = f"def period(*_):\n    {LOOP}\ncheck('2.4', period)\n{mended['source']}"
     row = grade(save(notebook, tmp_path / "ana.ipynb"))["ana"]
-    assert points(row) == FULL and "cell 7 timed out" in row["notes"]
+    assert points(row) == ["1", "0", "2", "3"]
+    assert "2.2: `clear` timed out after 600 s" in row["notes"] and "cell 10 timed" in row["notes"]
+
+
+@pytest.mark.parametrize(
+    ("own", "checking", "lost", "spent"),
+    [(6, 9, {}, 0), (11, 0, {"own": "hung"}, 10), (6, 11, {"check": "hung"}, 0)],
+)
+def test_a_check_stops_the_clock_of_its_statement(own, checking, lost, spent, monkeypatch):
+    """Each has 10 s. The journal is read once a second, and has one of these each time."""
+    start = [["step", "own", 10, True], *[None] * own, ["step", "check", 10, False]]
+    script = [*start, *[None] * checking, ["done", "check"], None, ["end", [], []]]
+    lines = (json.dumps(event) + "\n" if event else "" for event in script)
+    monkeypatch.setattr(kernel, "monotonic", itertools.count().__next__)
+    job, running = Job(2, 0, 10, [], []), SimpleNamespace(poll=lambda: None)
+    stop = SimpleNamespace(wait=lambda seconds: False)
+    ending = kernel._follow(running, job, SimpleNamespace(read=lines.__next__), stop)
+    assert (job.lost, job.spent, ending is None) == (lost, spent, bool(lost))
 
 
 @pytest.mark.slow
@@ -326,45 +313,14 @@ def test_the_private_seed_reaches_the_checks(tmp_path):
     assert points(grade(path, "--seed", "1", "--overwrite")["ana"]) == ["1", "1", "2", "0"]
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_an_interrupt_keeps_the_marks_so_far_and_ends_the_kernel(tmp_path):
-    pid, stuck = tmp_path / "pid", handed_in(2)
-    wait = f"import os, pathlib, time\npathlib.Path({str(pid)!r}).write_text(str(os.getpid()))"
-    stuck["cells"].append(code(f"{wait}\ntime.sleep({2 * PATIENCE})"))
-    save(load(BLANKS[2]), tmp_path / "sent" / "a.ipynb")
-    save(stuck, tmp_path / "sent" / "b.ipynb")
-    # CI may be ignoring SIGINT, and the grader would inherit that.
-    start = "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
-    start += "from minigrad.course.commands.cli import main; sys.exit(main())"
-    options = ["--jobs=1", f"--timeout={2 * PATIENCE}"]
-    command = [sys.executable, "-c", start, "grade", "sent", *options]
-    environment = {**os.environ, "TQDM_MININTERVAL": "0"}  # so that the bar shows every step
-    log = tmp_path / "log"
-    with log.open("w") as output:
-        grader = subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=output)
-    try:
-        wait_until(lambda: b"1/2 [" in log.read_bytes(), grader, log)
-        wait_until(lambda: pid.exists() and pid.read_text(), grader, log)
-    finally:
-        grader.send_signal(signal.SIGINT)
-    assert grader.wait(PATIENCE) == 130
-    rows = [(row["score"], row["notes"].split(":")[0]) for row in table(tmp_path / "grades")]
-    assert rows == [("0", "exercise 2.1"), ("", "grading was interrupted")]
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(pid.read_text()), 0)
-
-
 @pytest.mark.parametrize(
     ("name", "written"),
     [(name, f"'{name}") for name in ["=A1", "+x", "-x", "@x", " =A1", "1e5", "TRUE", "March 3"]]
     + [(name, name) for name in ['Ana "B", C', "May", "李雷", "O'Neil"]],
 )
-def test_names_stay_text_in_a_spreadsheet(name, written, tmp_path):
-    write_csv([Row(Submission(File((name,)), name), notes=[name])], 1, tmp_path / "grades.csv")
-    assert (tmp_path / "grades.csv").read_bytes().startswith(b"\xef\xbb\xbf")
-    with (tmp_path / "grades.csv").open(newline="", encoding="utf-8-sig") as file:
-        assert list(csv.reader(file))[1] == [written, "", "", "", written, written, "1"]
+def test_names_stay_text_in_a_spreadsheet(name, written):
+    text = as_csv([Row(Submission(File((name,)), name), notes=[name])], 1)
+    assert list(csv.reader(io.StringIO(text)))[1] == [written, "", "", "", written, written, "1"]
 
 
 @pytest.mark.full

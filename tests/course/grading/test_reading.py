@@ -4,11 +4,11 @@ import json
 
 import nbformat
 import pytest
-from course_files import BLANKS, ROOT, code, handed_in, save
+from course_files import BLANKS, ROOT, code, handed_in, notebook_of, save
 
 from minigrad.course.checking.exercise import exercises, lessons
 from minigrad.course.grading.files import File
-from minigrad.course.grading.notebook import Aside, is_notebook, lessons_in, read
+from minigrad.course.grading.notebook import Aside, Unreadable, lessons_in, read
 
 
 def file(path):
@@ -16,23 +16,30 @@ def file(path):
 
 
 def lessons_of(cells, tmp_path):
-    return lessons_in(read(file(save({"cells": cells}, tmp_path / "x.ipynb"))))
+    return lessons_in(read(file(save(notebook_of(*cells), tmp_path / "x.ipynb"))))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_any_encoding_reads_the_same_under_any_name(encoding, tmp_path):
     notebook = handed_in(1)
     notebook["cells"].append(code("name = 'Zoë'"))
     clean, other = save(notebook, tmp_path / "clean.ipynb"), tmp_path / "other"
     other.write_bytes(clean.read_text(encoding="utf-8").encode(encoding))
-    assert is_notebook(file(other)) and read(file(other)) == read(file(clean))
+    assert file(other).is_notebook and read(file(other)) == read(file(clean))
+
+
+def test_what_jupyter_could_not_open_is_told_why(tmp_path):
+    path = tmp_path / "old.ipynb"
+    path.write_bytes(json.dumps(notebook_of(code("'Zoë'")), ensure_ascii=False).encode("cp1252"))
+    with pytest.raises(Unreadable, match="not in UTF-8 .*0xeb"):
+        read(file(path))
 
 
 def test_nbformat_3_as_nbformat_writes_it(tmp_path):
     old = tmp_path / "old"
     nbformat.write(nbformat.read(BLANKS[4], as_version=4), old, version=3)
     assert json.loads(old.read_text(encoding="utf-8"))["nbformat"] == 3
-    assert is_notebook(file(old))
+    assert file(old).is_notebook
     codes = [[c.source for c in read(file(path)) if c.is_code] for path in (old, BLANKS[4])]
     assert codes[0] == codes[1]
 
@@ -43,10 +50,10 @@ def test_a_lesson_is_recognised_from_its_answers_alone(lesson, tmp_path):
     assert lessons_of(cells, tmp_path) == [lesson]
 
 
-@pytest.mark.parametrize("lesson", lessons())
-def test_a_lesson_itself_is_not_its_exercises(lesson):
-    with pytest.raises(Aside, match=f"lesson {lesson} itself"):
-        lessons_in(read(file(next(ROOT.glob(f"notebooks/{lesson:02}_*.ipynb")))))
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+def test_a_lesson_itself_is_not_its_exercises(path):
+    with pytest.raises(Aside, match=f"lesson {int(path.name[:2])} itself"):
+        lessons_in(read(file(path)))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +63,7 @@ def test_a_lesson_itself_is_not_its_exercises(lesson):
         code('# Exercise 3.2\n# check("3.2", mine)'),
         code('check("3.2", mine)'),
         code(f"# Exercise 3.2\ndef {exercises(3)[1].answer}(): pass"),
-        {"cell_type": "markdown", "source": '## Exercise 3.2 was harder\ncheck("3.2", mine)'},
+        {"cell_type": "markdown", "source": '## Exercise 3.2\ncheck("3.2", f)', "metadata": {}},
     ],
 )
 def test_a_remark_on_another_lesson_is_not_that_lesson(remark, tmp_path):
