@@ -34,7 +34,6 @@ class Workload(NamedTuple):
     x: np.ndarray
     labels: np.ndarray
     twin: Callable[..., Any]  # the same network for the other libraries
-    target: float  # our time ÷ PyTorch's should be no more than this
 
 
 class Chain(nn.Module):
@@ -52,29 +51,29 @@ class Chain(nn.Module):
 
 def tiny_with_constants(rng: np.random.Generator) -> Workload:
     model = Chain(peers.chain_of_constants, b=mg.rand(4, 4))
-    return Workload(model, rng.random((4, 4), "f"), rng.integers(4, size=4), model.network, 1.8)
+    return Workload(model, rng.random((4, 4), "f"), rng.integers(4, size=4), model.network)
 
 
 def tiny_with_weights(rng: np.random.Generator) -> Workload:
     model = Chain(peers.chain_of_weights, w=mg.rand(4, 4) / 2, b=mg.rand(4, 4))
-    return Workload(model, rng.random((4, 4), "f"), rng.integers(4, size=4), model.network, 2.2)
+    return Workload(model, rng.random((4, 4), "f"), rng.integers(4, size=4), model.network)
 
 
 def mlp(rng: np.random.Generator) -> Workload:
     layers = nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)
     x, labels = rng.random((128, 784), "f"), rng.integers(10, size=128)
-    return Workload(nn.Sequential(*layers), x, labels, peers.mlp, 0.8)
+    return Workload(nn.Sequential(*layers), x, labels, peers.mlp)
 
 
 def resnet(rng: np.random.Generator) -> Workload:
     x, labels = rng.random((16, 3, 32, 32), "f"), rng.integers(10, size=16)
-    return Workload(models.resnet18(10), x, labels, peers.resnet18, 1.5)
+    return Workload(models.resnet18(10), x, labels, peers.resnet18)
 
 
 def gpt(rng: np.random.Generator) -> Workload:
     model = models.gpt(256, context=128, layers=4, width=128, heads=4, dropout=0)
     ids = rng.integers(256, size=(8, 129))
-    return Workload(model, ids[:, :-1].copy(), ids[:, 1:].flatten(), peers.gpt, 1.1)
+    return Workload(model, ids[:, :-1].copy(), ids[:, 1:].flatten(), peers.gpt)
 
 
 WORKLOADS = {
@@ -146,19 +145,17 @@ def main() -> None:
     mg.set_default_device(options.device)
     torch.set_num_threads(1)
 
-    results, targets = {}, []
+    results = {}
     with threadpool_limits(1):
         for name in options.only or WORKLOADS:
             mg.manual_seed(0)
             work = WORKLOADS[name](np.random.default_rng(0))
             results[name] = race(work, options.device, options.rounds, not options.no_peers)
-            targets.append(str(work.target))
 
     times = list(results.values())
     rows = [["Step time ÷ PyTorch's", *results], ["---", *["---:"] * len(times)]]
     for library in list(times[0])[1:]:
         rows.append([library, *(f"{t[library] / t['PyTorch']:.2f}" for t in times)])
-    rows.append(["minigrad's target, on a cpu", *targets])
     rows.append(["PyTorch's step, in ms", *(f"{1000 * t['PyTorch']:.1f}" for t in times)])
     print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
     versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch"))
