@@ -5,7 +5,7 @@ A node is younger than its parents, so in this order each gradient is complete b
 
 import heapq
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,7 +106,7 @@ def visit(node: Node, pending: Pending, queue: Queue) -> None:
     sends = [(parent, g) for parent, g in zip(node.parents, grads) if parent and g is not None]
     del grads, grad  # so that each gradient is freed as soon as it has been sent
     if len(sends) > 1:
-        mark_shared(g for _, g in sends)
+        mark_shared(sends)
     while sends:
         parent, grad = sends.pop()
         if grad.shape != parent.shape or grad.dtype != parent.dtype:
@@ -114,11 +114,12 @@ def visit(node: Node, pending: Pending, queue: Queue) -> None:
         send(parent, grad, pending, queue)
 
 
-def mark_shared(grads: Iterable[Array]) -> None:
+def mark_shared(sends: list[tuple[Node, Array]]) -> None:
     """`add`, for one, hands the same bytes to both its inputs. Neither may overwrite them."""
     seen = set()
-    for allocation in map(allocation_of, grads):
-        allocation.shared |= allocation in seen
+    for _, grad in sends:
+        if (allocation := allocation_of(grad)) in seen:
+            allocation.shared = True
         seen.add(allocation)
 
 
