@@ -27,7 +27,7 @@ def rows_of(tmp_path, sent, *options):
     (tmp_path / "export.zip").write_bytes(zipped(sent))
     tables = []
     for root in tmp_path / "export.zip", write_tree(tmp_path / "export", sent):
-        grade(root, "--seed=1", "--overwrite", *options)
+        grade(root, "--seed=1", "--overwrite", "--no-sandbox", *options)  # no code is run
         tables.append(table(tmp_path / "grades"))
     assert tables[0] == tables[1]
     return tables[0]
