@@ -9,7 +9,7 @@ from minigrad.errors import DeviceError, how_to_install
 
 # For each extra: what it is for, and the packages that show whether it is there.
 EXTRAS = {
-    "course": ("the lessons", ("jupyterlab", "nbclient", "scikit-learn")),
+    "course": ("the lessons", ("jupyterlab", "nbclient", "nbval", "scikit-learn")),
     "pretrained": ("pretrained models", ("huggingface-hub", "safetensors", "tokenizers")),
     "mpi": ("lesson 12's two workers", ("mpi4py",)),
     "pytorch": ("lesson 16 and `minigrad advise`", ("torch", "transformers")),

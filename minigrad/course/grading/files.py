@@ -86,8 +86,11 @@ class Lister:
             yield self._too_large(parts, size) or File(parts, path)
 
     def _zip(self, path: Path, parts: Parts, zips_above: int) -> Iterator[File]:
-        try:
-            archive = zipfile.ZipFile(path)
+        try:  # the names in the class's own zip are the students', so must not come out garbled
+            archive = zipfile.ZipFile(path, metadata_encoding=None if parts else "utf-8")
+        except UnicodeDecodeError:
+            yield File(parts, fault="its names are not in UTF-8. Unpack it, and name the folder")
+            return
         except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError):
             yield File(parts, fault="the zip is damaged or cut short. Download it again")
             return

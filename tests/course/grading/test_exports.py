@@ -332,3 +332,13 @@ def test_an_export_that_cannot_be_unpacked_is_refused_whole(tmp_path):
     (tmp_path / "export.zip").write_bytes(zipped({NAME: WORK})[:-30])
     with pytest.raises(ValueError, match="export.zip: the zip is damaged"):
         found(tmp_path / "export.zip")
+
+
+def test_a_zip_that_does_not_state_its_encoding_garbles_no_student(tmp_path):
+    """macOS writes UTF-8 so, and older Windows its own code page."""
+    export, sent = tmp_path / "export.zip", zipped({f"Zo??/{NAME}": WORK, f"Al/{NAME}": WORK})
+    export.write_bytes(sent.replace(b"Zo??", "Zoë".encode()))
+    assert {file.parts[0] for file in Lister(tmp_path, 1, set()).files(export)} == {"Zoë", "Al"}
+    export.write_bytes(sent.replace(b"Zo??", "Zoëy".encode("cp437")))
+    with pytest.raises(ValueError, match="not in UTF-8. Unpack it"):
+        found(export)
