@@ -80,4 +80,4 @@ def _on_card(life: Lifetime) -> int:
     if life.kind != "scratch":
         return block_size(life.bytes)
     # The tape has only the sum of a kernel's few temporaries, so allow each the most rounding.
-    return block_size(life.bytes) + min(life.bytes, life.bytes // 32 + 8 * PAGE)
+    return life.bytes + min(life.bytes, life.bytes // 32 + 8 * PAGE)
