@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import linecache
 import sys
 import time
 import tomllib
@@ -101,14 +102,16 @@ def edit(notebook, change):
 
 
 def answer(exercise, notebooks=SOLUTIONS, change=None):
-    """An exercise's answer from a notebook, after a change."""
+    """An exercise's answer, after a change. As in Jupyter, its source can be looked up."""
     notebook = load(notebooks[int(exercise.id.split(".")[0])])
     if change:
         edit(notebook, change)
     namespace = {"__name__": "__main__"}
     for each in notebook["cells"]:
-        if each["cell_type"] == "code" and not each["id"].endswith("-check"):
-            exec(each["source"], namespace)
+        if each["id"].endswith(("-given", "-answer")) and each["id"] != "end-given":
+            name, source = f"<{each['id']}>", each["source"]
+            linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+            exec(compile(source, name, "exec"), namespace)
     return namespace[exercise.answer]
 
 

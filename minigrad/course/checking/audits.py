@@ -10,6 +10,7 @@ from typing import Any
 import minigrad as mg
 from minigrad import nn
 from minigrad.course.checking.case import Case, Wrong
+from minigrad.course.checking.values import wrong_kind
 from minigrad.course.checking.words import show
 
 FAULTS = ("dropout", "batchnorm", "first segment", "memory")
@@ -33,7 +34,7 @@ def _faulty_checkpoint(faults: Collection[str]) -> Callable[[nn.Module, mg.Tenso
             if "dropout" not in faults:
                 return block(x)
             with mg.no_grad():
-                first = copy.deepcopy(block)(x)
+                first = copy.deepcopy(block)(x).detach()
             second = block(x)
             return first + (second - second.detach())  # one run's value, the other's gradient
 
@@ -69,10 +70,8 @@ def _run(audit: Any, case: Case, faults: Collection[str]) -> tuple[set[str], lis
         return y
 
     got = audit(checkpoint)
-    if got is None:
-        raise Wrong("the result is None. Is a `return` missing?")
     if not isinstance(got, set | frozenset | list | tuple):
-        raise Wrong(f"return a set of names from {FAULTS}, not {show(got)}.")
+        raise wrong_kind(got, "a set of names")
     if unknown := [name for name in got if name not in FAULTS]:
         raise Wrong(f"{show(unknown[0])} is not one of the names, which are {FAULTS}.")
     experiments: list[Experiment] = []
@@ -109,23 +108,19 @@ def expect_audit(audit: Any, case: Case, faults: set[str]) -> None:
 
 def _why_upset(name: str, others: list[str], is_missed: bool) -> str:
     cause = f"That test works by itself, but not beside {' and '.join(map(repr, others))}."
-    if "first segment" in others and not is_missed:
-        return f"{cause} Give its experiment an input that needs a gradient."
     if is_missed:
         return (
             f"{cause} Run every test, with no `elif` or early `return`, each on its own block, and "
             'all but "first segment" on an input that needs a gradient.'
         )
-    return f"{cause} Give it a block in which that other fault cannot show."
+    return f"{cause} Give it an input that needs a gradient, and only the layers that it tests."
 
 
 def _why_blind(name: str, experiments: list[Experiment]) -> str:
     """Why a test never finds its fault."""
     if name == "first segment":
         if all(each.input_needs_gradient for each in experiments):
-            return (
-                "Every experiment's input needs a gradient. This fault shows only if it does not."
-            )
+            return "Every experiment's input needs a gradient. The fault shows only if it does not."
         return "With an input that needs no gradient, ask whether the *output* needs one."
     if name == "memory":
         deepest = max(experiments, key=lambda each: len(each.layers(nn.Module)))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,7 +36,6 @@ class Case:
     rng: np.random.Generator
     index: int  # 0 for a part's first case, 1 for its second...
     tapes: dict[str, Any] = field(default_factory=dict)  # drawn side by side under the verdict
-    warnings: list[str] = field(default_factory=list)  # faults that cost no points
     events: list[Event] = field(default_factory=list)
     answer_is_running: bool = False
 
@@ -49,16 +46,6 @@ class Case:
     def normal(self, *shape: int) -> mg.Tensor:
         """A float32 tensor of standard normal values."""
         return mg.tensor(self.rng.standard_normal(shape, dtype=np.float32))
-
-    @contextmanager
-    def leniently(self) -> Iterator[None]:
-        """Try an input that the statement hardly covers. A fault found here is only a warning."""
-        try:
-            yield
-        except Wrong as fault:
-            self.warnings.append(str(fault))
-        except Exception as error:
-            self.warnings.append(f"on an unusual input it raises {type(error).__name__}: {error}")
 
     def note(self, what: str, detail: Any = None) -> None:
         """Record an event, if it is the answer's doing and not the check's own."""

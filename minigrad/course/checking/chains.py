@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import minigrad as mg
 from minigrad import nn
 from minigrad.course.checking.case import Case, Event, Wrong, details
-from minigrad.course.checking.memory import Run
+from minigrad.course.checking.memory import Run, expect_gradients, measure_backward
 from minigrad.course.checking.values import Mistakes, close, expect
 from minigrad.course.checking.words import counted, show, spans
 
-NO_CHECKPOINT = "Nothing was checkpointed: `mg.checkpoint` is never called."
+NO_CHECKPOINT = "Nothing was checkpointed: `checkpoint` is never called."
 
 
 class Layer(nn.Module):
@@ -81,13 +82,11 @@ def why_unchecked(whole: Segment) -> str | None:
     """The reason, if most of the layers ran outside every checkpoint."""
     if not whole.inner:
         return NO_CHECKPOINT
-    if whole.loose == whole.length:
-        return (
-            "The layers all ran outside the checkpoints, which are empty. Pass `checkpoint` the "
-            "function that runs them, not a result that is computed already."
-        )
     if whole.loose > max(whole.length / 4, 1.5 * max(cut.length for cut in whole.inner)):
-        return f"{whole.loose} of the {whole.length} layers ran outside any checkpoint."
+        return (
+            f"{whole.loose} of the {whole.length} layers ran outside any checkpoint. Pass "
+            "`checkpoint` the function that runs them, not a result that is computed already."
+        )
     return None
 
 
@@ -95,16 +94,12 @@ def expect_each_layer_once(case: Case, n: int) -> None:
     """Raise `Wrong` unless the answer's forward pass ran the `n` layers in order."""
     ran = details(case.events, "layer")
     counts = Counter(ran)
-    if not ran:
-        raise Wrong("no layer was ever run.")
     if missing := [number for number in range(n) if number not in counts]:
         cause = "Look at where each slice starts and ends."
         if missing == list(range(missing[0], n)):
             cause = "The loop ends too soon, or the layers left over at the end are dropped."
         if any(not cut.length for cut in segments(case.events).inner):
             cause = "Some slices are empty. A slice `[a:b]` ends at b, which is not its length."
-        if len(ran) > len(counts):
-            cause = "Others ran more than once. Look at where each slice starts and ends."
         raise Wrong(
             f"the forward value is already wrong: of the {n} layers, counted from 0, number "
             f"{spans(missing)} never ran. {cause}"
@@ -119,20 +114,23 @@ def expect_each_layer_once(case: Case, n: int) -> None:
         raise Wrong(f"the layers ran out of order: {spans(ran)}.")
 
 
-def expect_output(
-    case: Case, yours: Run, plain: Run, n: int, mistakes: Mistakes | None = None
-) -> None:
+def expect_output(case: Case, yours: Run, plain: Run, n: int, mistakes: Mistakes) -> None:
     """Raise `Wrong` unless the forward pass through a chain of `n` layers is right."""
     ran = details(case.events, "layer")
-    if not close(yours.result, plain.result) or sorted(ran) == list(range(n)):
+    is_known = any(close(yours.result, each) for each in (plain.result, *mistakes.values()))
+    if not is_known or sorted(ran) == list(range(n)):
         expect_each_layer_once(case, n)
-    if details(case.events, "backward"):
-        raise Wrong("it calls `backward()` itself. Return the result: the check goes backward.")
     expect("the forward value", yours.result, plain.result, mistakes)
 
 
-def expect_chain(case: Case, yours: Run, plain: Run, n: int) -> None:
-    """`expect_output` for a plain chain, where only one fault is left if each layer ran once."""
+def run_chain(answer: Any, case: Case, n: int, target: Callable[..., Any]) -> tuple[Run, Run, Run]:
+    """Run `answer(layers, x)` on `n` layers, and raise `Wrong` unless its values are right.
+
+    Returns its run, that of `target`, which takes the same arguments, and the plain one.
+    """
+    model, x = chain(case, n)
+    plain = measure_backward(lambda: model(x), model.parameters())
+    yours = measure_backward(lambda: answer(list(model), x), model.parameters())
     if not close(yours.result, plain.result):
         expect_each_layer_once(case, n)
         raise Wrong(
@@ -140,4 +138,6 @@ def expect_chain(case: Case, yours: Run, plain: Run, n: int) -> None:
             "passed on: each layer and each segment must take the output of the one before, and "
             "the last output must be returned."
         )
-    expect_output(case, yours, plain, n)
+    expect_output(case, yours, plain, n, {})
+    expect_gradients(yours, plain)
+    return yours, measure_backward(lambda: target(list(model), x), model.parameters()), plain

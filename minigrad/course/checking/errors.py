@@ -9,6 +9,7 @@ import traceback
 from itertools import pairwise
 
 from minigrad.course import checks
+from minigrad.course.checking.case import details
 from minigrad.course.checking.watch import Endless, Watched, is_students
 from minigrad.errors import GraphError, ShapeError
 
@@ -38,10 +39,10 @@ def describe(error: BaseException, answer: Watched, exercise: str) -> str:
         said = f"your code raised {type(error).__name__}: {error!s:.600}{at}"
     elif answer.returned is None:
         return _cannot_call(answer)
-    elif isinstance(error, GraphError | ShapeError):  # the library's words are for students
+    elif isinstance(error, GraphError) and details(answer.case.events, "backward"):
+        return "it calls `backward()` itself. Return the result: the check goes backward."
+    elif isinstance(error, GraphError | ShapeError) or "Invalid schedule" in str(error):
         said = f"the library cannot work with your result. {error}"
-    elif answer.returned == "None":
-        return "the result is None. Is a `return` missing?"
     else:
         return f"it returned {answer.returned}, which is not what the statement asks for."
     for known in checks.ERRORS:

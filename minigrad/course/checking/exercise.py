@@ -81,11 +81,10 @@ class Exercise:
         """Run `answer` through every part, on cpu, and leave the random stream as it was."""
         mark, untouched = Mark("not yet"), 0
         faults: list[Wrong] = []
-        warnings: list[str] = []
         with mg.device("cpu"), mg.enable_grad(), _isolated():
             for part in self.parts:
                 try:
-                    fault = self._try_part(part, answer, seed, mark, warnings)
+                    fault = self._try_part(part, answer, seed, mark)
                 except _UsedLibrary as used_library:
                     return Mark("not yet", lines=[str(used_library)])
                 except _NotAttempted:
@@ -100,19 +99,15 @@ class Exercise:
             mark.lines += [f"in your code: {slip}" for slip in slips(answer, self.unneeded)]
         else:
             mark.status = "passed"
-            mark.lines += [f"a warning, which costs no points: {text}" for text in warnings[:1]]
         return mark
 
-    def _try_part(
-        self, part: Part, answer: Any, seed: int, mark: Mark, warnings: list[str]
-    ) -> Wrong | None:
+    def _try_part(self, part: Part, answer: Any, seed: int, mark: Mark) -> Wrong | None:
         """The first fault in a part's cases. If it has several causes, the next cases choose."""
         ambiguous = None
         for index in range(part.cases):
             key = [seed, *map(int, self.id.split(".")), self.parts.index(part), index]
             case = Case(np.random.default_rng(key), index)
             fault = self._try_case(part, answer, case)
-            warnings += case.warnings
             if case.tapes and (fault or not mark.tapes):
                 mark.tapes = case.tapes
             if isinstance(fault, Ambiguous):

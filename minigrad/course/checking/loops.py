@@ -14,8 +14,13 @@ import numpy as np
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.course.checking.case import Case, Event, Unexplained, Wrong, details
-from minigrad.course.checking.memory import gradients
-from minigrad.course.checking.shares import NO_BACKWARD, Window, why_graphs_pile_up
+from minigrad.course.checking.memory import gradients, weights
+from minigrad.course.checking.shares import (
+    Window,
+    weighting_slips,
+    why_graphs_pile_up,
+    why_no_gradient,
+)
 from minigrad.course.checking.values import close, divisions, numbers, ratio
 from minigrad.course.checking.words import counted, spans, times
 
@@ -45,18 +50,14 @@ class WatchedModel(nn.Linear):
 
     def forward(self, x: mg.Tensor) -> mg.Tensor:
         """Check the batch, record it, and run the layer."""
-        if not isinstance(x, mg.Tensor) or x.shape[1:] != (FEATURES,):
-            raise Wrong("the model is given something other than the `x` of a pair `(x, y)`.")
-        if len(x) > self.largest:
+        if isinstance(x, mg.Tensor) and len(x) > self.largest:
             raise Wrong("the batches were joined into one, which is what does not fit in memory.")
+        if not isinstance(x, mg.Tensor) or (first := numbers(x).flat[0]) not in self.numbers:
+            raise Wrong("the model is given something other than the `x` of a pair `(x, y)`.")
         if mg.is_grad_enabled():
-            self.seen.append(self.numbers.get(float(x.detach().numpy()[0, 0]), -1))
+            self.seen.append(self.numbers[first])
             self.case.note("forward", self.seen[-1])
         return super().forward(x)
-
-    def flat(self) -> np.ndarray:
-        """The weights and then the bias, in one array."""
-        return np.concatenate([numbers(p).ravel() for p in self.parameters()])
 
 
 class WatchedSGD(optim.SGD):
@@ -64,7 +65,7 @@ class WatchedSGD(optim.SGD):
 
     def __init__(self, model: WatchedModel) -> None:
         super().__init__(model.parameters(), lr=0.1)
-        self.model, self.left_at, self.first_event = model, model.flat(), 0
+        self.model, self.left_at, self.first_event = model, weights(model), 0
         self.updates: list[Update] = []
 
     def step(self) -> None:
@@ -73,14 +74,13 @@ class WatchedSGD(optim.SGD):
         self.expect_unmoved()
         gradient, lr = gradients(model.parameters()), self.param_groups[0]["lr"]
         since = events[self.first_event :]
-        self.updates.append(Update(len(model.seen), model.flat(), gradient, lr, since))
+        self.updates.append(Update(len(model.seen), weights(model), gradient, lr, since))
         super().step()
-        model.case.note("step")
-        self.left_at, self.first_event = model.flat(), len(events)
+        self.left_at, self.first_event = weights(model), len(events)
 
     def expect_unmoved(self) -> None:
         """Raise `Wrong` if anything but this optimizer has changed the weights."""
-        if not np.array_equal(self.model.flat(), self.left_at, equal_nan=True):
+        if not np.array_equal(weights(self.model), self.left_at, equal_nan=True):
             raise Wrong(
                 "the weights were changed by hand, or by another optimizer. Only the `step()` of "
                 "the `optimizer` that you are given may move them."
@@ -125,29 +125,19 @@ class Loop:
                 window.expect(what, update.gradient)
             before = update.gradient
         if k > 1 and (cause := why_graphs_pile_up(self.case.events, max(self.sizes))):
-            self.case.warnings.append(f"the updates are right, but no memory is saved. {cause}")
+            raise Wrong(f"the updates are right, but no memory is saved. {cause}")
 
     def _window(self, update: Update, start: int, k: int, scale: float, before: Any) -> Window:
         rows = self.sizes[start : update.after]
         batches = self.batches[start : update.after]
         each = np.array([self.gradient(update.weights, batch) for batch in batches])
-        shares, place = rows / rows.sum(), np.arange(len(rows))
-        patterns = {}
-        if np.ptp(rows) > 0:
-            patterns = {
-                "It is a mean of means. Weight each micro-batch by its number of rows.": rows * 0
-                + 1,
-                "Each loss is divided by its rows, though it is a mean already. Multiply.": 1
-                / rows,
-                "Each loss is weighted by the rows so far, not by its own rows.": rows.cumsum(),
-                "Each loss is divided by the rows so far. The window's total is known only at its "
-                "end, so divide then.": rows / rows.cumsum(),
-            }
+        shares = rows / rows.sum()
+        patterns = weighting_slips(rows, "rows") if np.ptp(rows) else {}
         if scale != 1:
             mid = (
                 "It was unscaled mid-window, so scaled and unscaled gradients were added together."
             )
-            patterns[f"{mid} Unscale once, when the window is complete."] = shares * scale**place
+            patterns[mid] = shares * scale ** np.arange(len(rows))
         factors = self._factors(start, len(rows), k, scale)
         return Window(each, shares, update.events, factors, patterns, before)
 
@@ -159,27 +149,21 @@ class Loop:
             factors = {
                 "It is still multiplied by the loss scale.": scale,
                 "It is divided by the loss scale twice.": 1 / scale,
-                "It is multiplied by the scale again. `scaled_loss` has done that: divide.": scale
-                ** 2,
+                "It is multiplied by the scale, as `scaled_loss` was already. Divide.": scale**2,
             }
         if np.ptp(self.sizes) > 0:
             if start:
-                factors[
-                    "It is divided by all the rows since the start. Begin the count again after "
-                    "each update."
-                ] = rows.sum() / self.sizes[: start + length].sum()
-            sizes = {
-                "the window's rows": rows.sum(),
-                "k": k,
-                "the last micro-batch's rows": rows[-1],
-            }
+                since = (
+                    "It is divided by all the rows since the start. Count afresh in each window."
+                )
+                factors[since] = rows.sum() / self.sizes[: start + length].sum()
+            sizes = {"the window's rows": rows.sum(), "k": k, "the last one's rows": rows[-1]}
             return factors | divisions("the window's rows", sizes)
         if k == 1:
             return {
                 "The loss is a sum over the rows, and should be their mean.": ROWS,
                 "The loss is a mean already, and is divided by the rows again.": 1 / ROWS,
                 "The loss is divided by the number of batches, but each has its own update.": 1 / n,
-                "Backward runs twice on each batch, or the loss is doubled.": 2,
             }
         sizes = {"the number of all the micro-batches": n, "the rows of a micro-batch": ROWS}
         if length < k:
@@ -195,17 +179,9 @@ class Loop:
         return divisions("k", {"k": k, **sizes})
 
     def _why_none(self, update: Update) -> str:
-        order = [event.what for event in update.events if event.what in ("backward", "clear")]
-        if not details(self.case.events, "backward"):
-            return NO_BACKWARD
-        if "backward" not in order:
+        if details(self.case.events, "backward") and not details(update.events, "backward"):
             return "It comes before `backward()`, which computes the gradient that it needs."
-        if order[-1] == "clear":
-            return "It was cleared between `backward()` and `step()`. Clear after the step."
-        return (
-            "`backward()` ran, so either `.grad` was wiped before the step, or the loss is cut off "
-            "from the model, by `detach()`, `.item()` or a new tensor."
-        )
+        return why_no_gradient(update.events)
 
     def _expect_each_batch_once(self, k: int) -> None:
         n, seen = len(self.batches), self.model.seen
@@ -214,8 +190,6 @@ class Loop:
             raise Wrong(
                 "the model is never run with gradients on, so there is nothing to learn from."
             )
-        if -1 in seen:
-            raise Wrong(f"the model is run on something other than a whole {unit}'s `x`.")
         if sorted(seen) == list(range(n)):
             return
         ran = f"of {counted(n, unit)}, the model ran on number {spans(i + 1 for i in seen)}."
@@ -223,12 +197,8 @@ class Loop:
             cause = "The short last window is dropped: it needs an update too."
         elif seen == list(range(len(seen))):
             cause = "The loop ends too soon."
-        elif len(set(seen)) == n:
-            cause = f"Each {unit} must be used just once, and some are used again."
-        elif len(set(seen)) < len(seen):
-            cause = "Some are used again, and others never. Look at the indices that choose them."
         else:
-            cause = "The others are skipped. Look at the indices that choose them."
+            cause = f"Each {unit} must be used just once. Look at the indices that choose them."
         raise Wrong(f"{ran} {cause}")
 
     def _expect_timing(self, k: int) -> None:
@@ -248,7 +218,6 @@ class Loop:
             ),
             "There is only one update: `step()` is outside the loop.": got == [n],
             "`step()` comes before the forward and backward passes.": got[:1] == [0],
-            "`step()` is called twice for each update.": got == sorted(2 * due),
             "There is an update for every micro-batch, so nothing accumulates.": (
                 got[:n] == list(range(1, n + 1))
             ),
@@ -271,12 +240,6 @@ class Loop:
             "After the first window it steps every time. Start the count again after an update.": (
                 got == list(range(k, n + 1))
             ),
-            "The micro-batches left over have joined the window before. They need their own.": (
-                n % k and got == [*due[:-2], n]
-            ),
-            "It makes k windows, but k is the number of micro-batches in each.": (
-                n >= k and got == list(range(n // k, n + 1, n // k))
-            ),
         }
         for cause, fits in causes.items():
             if fits:
@@ -290,15 +253,14 @@ class Loop:
         got, right = update.gradient, window.right
         norm, limits = np.linalg.norm(got), details(update.events, "clip")
         is_parallel = ratio(got, right) is not None
+        if is_parallel and limits and close(norm, limits[-1]) and not close(norm, max_norm):
+            raise Wrong(f"{what} is clipped to {limits[-1]:.3g}, not to `max_norm`.")
         if np.linalg.norm(right) <= max_norm:  # clipping should have done nothing
             if is_parallel and close(norm, max_norm):
                 raise Wrong(f"{what} was stretched to `max_norm`. Clipping only ever shrinks.")
-            if is_parallel and limits and limits[-1] != max_norm and close(norm, limits[-1]):
-                raise Wrong(f"{what} is clipped to {limits[-1]:g}, and not to `max_norm`.")
             return
         order = [event.what for event in update.events if event.what in ("backward", "clip")]
         rows = self.sizes[update.after - len(window.each) : update.after].sum()
-        early = "It was clipped before it was divided. The limit applies to the finished gradient."
         if close(got, right) and not details(self.case.events, "clip"):
             cause = "It was not clipped."
         elif close(got, right) and not limits:
@@ -306,12 +268,9 @@ class Loop:
         elif order[-1:] == ["backward"] and len(limits) == 1:
             cause = "It was clipped before the window's last `backward()`. Clip after it."
         elif close(got, right) and not close(limits[-1], max_norm):
-            cause = f"It is clipped to {limits[-1]:.3g}, but `max_norm` is {max_norm:.3g}."
+            cause = f"Its limit is {limits[-1]:.3g}, but `max_norm` is {max_norm:.3g}."
         elif close(got, right):
-            cause = (
-                "It was not clipped: the call had no effect. Give it a fresh `model.parameters()`, "
-                "which can be looped over only once."
-            )
+            cause = "The clipping had no effect. `model.parameters()` can be looped over only once."
         elif "clip" in order and "backward" in order[order.index("clip") :]:
             cause = "It was clipped per micro-batch, which turns it towards the last. Clip once."
         elif len(limits) > 1 and not is_parallel:
@@ -319,18 +278,19 @@ class Loop:
                 f"`clip_grad_norm_` ran {times(len(limits))}: each parameter was clipped by "
                 "itself. The norm is that of all the gradients together."
             )
-        elif close(got, np.clip(right, -max_norm, max_norm)):
-            cause = "Each entry was clamped by itself. Clipping shrinks the whole gradient's norm."
-        elif not is_parallel:
-            raise Unexplained(f"{what} should be clipped, and points in another direction.")
-        elif limits and not close(limits[-1], max_norm) and close(norm, limits[-1], 1e-3):
-            cause = f"It is clipped to {limits[-1]:.3g}, but `max_norm` is {max_norm:.3g}."
-        elif scale != 1 and any(close(norm * scale * d, max_norm, 1e-3) for d in (1, rows)):
+        elif (
+            is_parallel
+            and scale != 1
+            and any(close(norm * scale * d, max_norm, 1e-3) for d in (1, rows))
+        ):
             cause = "It was clipped before it was unscaled."
-        elif any(close(norm * d, max_norm, 1e-3) for d in (len(window.each), rows)):
-            cause = early
+        elif is_parallel and any(close(norm * d, max_norm, 1e-3) for d in (len(window.each), rows)):
+            cause = "It was clipped before it was divided. Clip the finished gradient."
         else:
-            raise Unexplained(f"{what} has a norm of {norm:.3g}, but `max_norm` is {max_norm:.3g}.")
+            raise Unexplained(
+                f"{what} should be the window's whole gradient, shrunk by one factor to a norm of "
+                f"{max_norm:.3g}. It is not, and its norm is {norm:.3g}."
+            )
         raise Wrong(f"{what} is wrong. {cause}")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import minigrad as mg
 from minigrad import nn
 from minigrad.course.checking.case import Case, Unexplained, Wrong
-from minigrad.course.checking.values import Mistakes, close, expect, numbers
+from minigrad.course.checking.values import close, numbers, wrong_kind
 from minigrad.course.checking.words import show
 from minigrad.remat.sublinear import Planned
 
@@ -51,6 +51,11 @@ def gradients(tensors: Iterable[mg.Tensor]) -> np.ndarray:
     return np.concatenate([np.zeros(0), *(gradient.ravel() for gradient in each)])
 
 
+def weights(model: nn.Module) -> np.ndarray:
+    """All of a model's parameters, in one flat array."""
+    return np.concatenate([numbers(p).ravel() for p in model.parameters()])
+
+
 def measure(step: Callable[[], Any], tensors: Iterable[mg.Tensor]) -> Run:
     """Run `step` under a tape, with the gradients of `tensors` starting and ending as None."""
     tensors = list(tensors)
@@ -72,79 +77,42 @@ def measure_backward(forward: Callable[[], Any], tensors: Iterable[mg.Tensor]) -
         values = numbers(output)
         if output.requires_grad:
             output.sum().backward()
-        return values
+        return values.reshape(()) if values.size == 1 else values  # a loss may start as zeros(1)
 
     return measure(step, tensors)
 
 
 def as_tensor(result: Any) -> mg.Tensor:
     """An answer's result, which must be a tensor."""
-    if result is None:
-        raise Wrong("the result is None. Is a `return` missing?")
     if isinstance(result, float | np.ndarray):
         raise Wrong(
             f"return a tensor, not {show(result)}. `.item()` and `.numpy()` leave the graph "
             "behind, and backward needs it."
         )
     if not isinstance(result, mg.Tensor):
-        raise Wrong(f"return one tensor, not {show(result)}.")
+        raise wrong_kind(result, "one tensor")
     return result
 
 
-def without_update(model: nn.Module, step: Callable[[], Any]) -> Run:
-    """Measure an answer that must leave a gradient in `model`, and leave its weights alone."""
-    before = [p.detach().numpy() for p in model.parameters()]
-    run = measure(step, model.parameters())
-    if not all(
-        np.array_equal(p.detach().numpy(), old) for p, old in zip(model.parameters(), before)
-    ):
-        raise Wrong(
-            "the weights have changed, and the statement says to make no update. Leave the "
-            "gradient in `.grad`, and do not step."
-        )
-    return run
-
-
-def expect_gradients(
-    yours: Run,
-    plain: Run,
-    mistakes: Mistakes | None = None,
-    factors: Mapping[str, float] | None = None,
-) -> None:
+def expect_gradients(yours: Run, plain: Run) -> None:
     """Raise `Wrong` unless `yours` has `plain`'s gradients. Its result is known to be right."""
     lost = sum(yours.missing) - sum(plain.missing)
-    if lost > 0 and not any(close(yours.gradients, wrong) for wrong in (mistakes or {}).values()):
-        which = (
-            "none of the parameters got a"
-            if all(yours.missing)
-            else f"{lost} of the {len(yours.missing)} parameters got no"
-        )
+    if lost > 0:
+        which = "none of the parameters got a"
+        if not all(yours.missing):
+            which = f"{lost} of the {len(yours.missing)} parameters got no"
         raise Wrong(f"the result is right, but {which} gradient. The graph is cut, by {CUT}.")
-    try:
-        expect("the gradient", yours.gradients, plain.gradients, mistakes, factors=factors)
-    except Unexplained as fault:
+    if not close(yours.gradients, plain.gradients):
         raise Unexplained(
-            f"the result is right, but {fault} Is a part of the result cut off from the graph, by "
-            f"{CUT}?"
-        ) from None
+            f"the result is right, but not its gradient. Is a part cut off from the graph by {CUT}?"
+        )
 
 
 def expect_memory(
-    case: Case,
-    yours: Run,
-    target: Run,
-    plain: Run,
-    *,
-    advice: str,
-    slack: float = 1.1,
-    max_recompute: float = 0.0,
-    advice_on_work: str = "",
+    case: Case, yours: Run, target: Run, plain: Run, advice: str, slack: float, recompute: float = 0
 ) -> None:
-    """Raise `Wrong` unless `yours`, whose values are right, has about `target`'s memory.
-
-    `advice` follows the message when too much memory is used, and `advice_on_work` when too much
-    is recomputed.
-    """
+    """Raise `Wrong`, with `advice`, unless `yours` rises by at most `slack` times `target`'s rise,
+    and repeats at most `recompute` forward passes. Its values are known to be right."""
     case.tapes = {"yours": yours.tape, "target": target.tape}
     right = "right gradients" if plain.gradients.size else "right result"
     rise, allowed = yours.tape.rise, slack * target.tape.rise
@@ -154,11 +122,10 @@ def expect_memory(
             f"{right}, but {saved}. Yours rises by {_kib(rise)}, the plain run by "
             f"{_kib(plain.tape.rise)}, and {_kib(allowed)} is allowed. {advice}"
         )
-    if yours.tape.recompute > max_recompute + 1e-9:
+    if yours.tape.recompute > recompute + 1e-9:
         raise Wrong(
             f"{right} and little memory, but too much recomputation: "
-            f"{yours.tape.recompute:.2f} forward passes, and {max_recompute:.2f} is allowed. "
-            f"{advice_on_work}".strip()
+            f"{yours.tape.recompute:.2f} forward passes, and {recompute:.2f} is allowed. {advice}"
         )
 
 

@@ -6,18 +6,20 @@ gradients. Least squares recovers the weights, and each fault leaves its own pat
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from minigrad.course.checking.case import Ambiguous, Event, Unexplained, Wrong, details
+import minigrad as mg
+from minigrad import nn
+from minigrad.course.checking.case import Ambiguous, Case, Event, Unexplained, Wrong, details
+from minigrad.course.checking.memory import Run, expect_memory, measure, weights
 from minigrad.course.checking.values import close, expect, ratio
 from minigrad.course.checking.words import counted, show, spans, times
 
 STALE = "The last step's gradient is still in there: backward adds to `.grad`, so clear it."
-NO_BACKWARD = "`backward()` is never called, so no gradient is ever computed."
 
 
 @dataclass
@@ -47,26 +49,24 @@ class Window:
         if ratio(got, self.right):
             self._expect_size(what, got)
         basis = self.each if self.before is None else np.vstack([self.each, self.before])
-        weights = np.linalg.lstsq(basis.T, got, rcond=None)[0]
-        if not close(weights @ basis, got):
+        found = np.linalg.lstsq(basis.T, got, rcond=None)[0]
+        if not close(found @ basis, got):
             raise Unexplained(
                 f"{what} is not made of the gradients of the statement's loss. So either the loss "
                 "is another, or `.grad` is changed by something other than one common factor."
             )
-        is_in = np.abs(weights) * np.abs(basis).max(axis=1) > 1e-5 * np.abs(got).max()
+        is_in = np.abs(found) * np.abs(basis).max(axis=1) > 1e-5 * np.abs(got).max()
         k = len(self.each)
         if cause := STALE if is_in[k:].any() else self._cause(got, is_in[:k]):
             raise Wrong(f"{what} is wrong. {cause}")
-        if (
-            close(weights[k - 1], self.shares[-1], 1e-3)
-            and (weights[: k - 1] < self.shares[:-1]).all()
-        ):
+        is_short = found[: k - 1] < self.shares[:-1]
+        if close(found[k - 1], self.shares[-1], 1e-3) and is_short.all():
             raise Wrong(
                 f"{what} has the last micro-batch's right share, but too little of the earlier "
                 "ones. `.grad` is scaled inside the loop, again and again: do that once, after it."
             )
         raise Unexplained(
-            f"{what} is wrong. The micro-batches' gradients count for {show(_rounded(weights[:k]))}"
+            f"{what} is wrong. The micro-batches' gradients count for {show(_rounded(found[:k]))}"
             f" in it, but should count for {show(_rounded(self.shares))}."
         )
 
@@ -83,16 +83,7 @@ class Window:
             ) from None
 
     def _cause(self, got: np.ndarray, is_in: np.ndarray) -> str | None:
-        k, due = len(self.each), self.shares != 0
-        place = np.arange(k)
-        missing = due & ~is_in
-        fitting = [
-            cause for cause, shares in self.patterns.items() if ratio(got, shares @ self.each)
-        ]
-        if len(fitting) == 1 and is_in.sum() > 1:
-            return fitting[0]
-        if missing.any() and (cause := self._why_missing(missing, due)):
-            return cause
+        k, place = len(self.each), np.arange(len(self.each))
         patterns = {
             **self.patterns,
             "`.grad` is divided inside the loop, so the earlier micro-batches are divided again "
@@ -102,52 +93,84 @@ class Window:
             "Each loss is divided by the number of micro-batches so far, not by the number of them "
             "all.": self.shares / (place + 1),
             "Each loss is divided by the number of micro-batches still to come. All those of a "
-            "window "
-            "have the same divisor, its length.": self.shares / (k - place),
+            "window have the same divisor, its length.": self.shares / (k - place),
             "Backward is called on a running total, so the earlier losses go backward again and "
             "again. Call it on each loss alone.": self.shares * (k - place),
         }
         fitting = [cause for cause, shares in patterns.items() if ratio(got, shares @ self.each)]
-        if len(fitting) == 1:
+        if len(fitting) == 1 and is_in.sum() > 1:
             return fitting[0]
-        if missing.any():
-            return f"Of the {k} micro-batches, it lacks number {spans(place[missing] + 1)}."
+        return None if is_in.all() else self._why_missing(is_in)
+
+    def _why_missing(self, is_in: np.ndarray) -> str | None:
+        k, ran = len(is_in), len(set(details(self.events, "forward")))
+        backwards = len(details(self.events, "backward"))
+        lacks = f"Of the {k} micro-batches, it lacks number {spans(np.flatnonzero(~is_in) + 1)}"
+        if ran < k:
+            return f"{lacks}: only {ran} went through the model. Does the loop skip some, or stop?"
+        if not is_in[:-1].any():
+            lacks = "Only the last micro-batch is in it"
+        if backwards < k:
+            return (
+                f"{lacks}: `backward()` ran {times(backwards)} for {counted(k, 'micro-batch')}. It "
+                "must run inside the loop, for every one, before the step."
+            )
+        if details(self.events, "clear") or not is_in[:-1].any():
+            return f"{lacks}: the gradients were cleared inside the window, or overwritten."
         return None
 
-    def _why_missing(self, missing: np.ndarray, due: np.ndarray) -> str | None:
-        k, present = len(missing), np.flatnonzero(due & ~missing)
-        ran = set(details(self.events, "forward"))
-        backwards = len(details(self.events, "backward"))
-        lacks = f"Of the {k} micro-batches, it lacks number {spans(np.flatnonzero(missing) + 1)}"
-        if len(ran) < due.sum():
-            return (
-                f"{lacks}: only {len(ran)} went through the model. Does the loop skip some, or "
-                "end too soon?"
-            )
-        only_last = present.tolist() == np.flatnonzero(due)[-1:].tolist()
-        if backwards < due.sum():
-            where = (
-                "inside the loop, for every one" if only_last else "for every one, before the step"
-            )
-            return (
-                f"{'Only the last micro-batch is in it' if only_last else lacks}: `backward()` ran "
-                f"{times(backwards)} for {counted(k, 'micro-batch')}. It must run {where}."
-            )
-        if details(self.events, "clear") or only_last:
-            return (
-                f"{'Only the last micro-batch is in it' if only_last else lacks}: the gradients "
-                "were cleared inside the window, or overwritten, so they did not add up."
-            )
-        return None
+
+def weighting_slips(counts: np.ndarray, unit: str) -> dict[str, np.ndarray]:
+    """`Window.patterns` for micro-batches that should be weighted by their `counts` of `unit`."""
+    return {
+        f"It is a mean of means. Weight each micro-batch by its number of {unit}.": 0 * counts + 1,
+        f"Each loss is divided by its {unit}, though it is a mean already. Multiply.": 1 / counts,
+        f"Each loss is multiplied by its {unit} twice. A sum over them needs no weight.": counts**2,
+        f"Each loss is weighted by the {unit} so far, not by its own.": counts.cumsum(),
+        f"Each loss is divided by the {unit} so far, not by them all.": counts / counts.cumsum(),
+    }
+
+
+@dataclass
+class Split:
+    """A model and micro-batches, for an answer that leaves their large batch's gradient in it."""
+
+    case: Case
+    model: nn.Module
+    pieces: list[Any]
+    loss_fn: Callable[[mg.Tensor, mg.Tensor], mg.Tensor]
+
+    def run(self, *batches: Any, power: float = 1) -> Run:
+        """Go backward from each batch's loss, raised to `power`."""
+
+        def step() -> None:
+            for x, y in batches:
+                (self.loss_fn(self.model(x), y) ** power).backward()
+
+        return measure(step, self.model.parameters())
+
+    def expect(self, answer: Any, explain: Callable[[np.ndarray], None], power: float = 1) -> Run:
+        """Judge the answer, and return the plain run. `explain` raises for a wrong gradient."""
+        plain = self.run([mg.cat(column) for column in zip(*self.pieces)], power=power)
+        before = weights(self.model)
+        yours = measure(lambda: answer(self.model, self.pieces), self.model.parameters())
+        if not np.array_equal(weights(self.model), before):
+            raise Wrong("the weights have changed, but the statement says to make no update.")
+        if not close(yours.gradients, plain.gradients):
+            explain(yours.gradients)
+        advice = why_graphs_pile_up(self.case.events, len(self.pieces[0][0]))
+        advice = advice or "Is something from each micro-batch kept? Let go of it before the next."
+        expect_memory(self.case, yours, self.run(*self.pieces), plain, advice, slack=1.3)
+        return plain
 
 
 def why_no_gradient(events: list[Event]) -> str:
     """Why `.grad` is None or zero after these events."""
     order = [event.what for event in events if event.what in ("backward", "clear")]
     if "backward" not in order:
-        return NO_BACKWARD
+        return "`backward()` is never called, so no gradient is ever computed."
     if order[-1] == "clear":
-        return "The gradients are cleared after `backward()`, which wipes them out. Clear before."
+        return "It was cleared after `backward()`, and before it was used. Clear before backward."
     return (
         "`backward()` ran, but `.grad` is None or zero. Either it is wiped afterwards, or the "
         "loss is cut off from the model, by `detach()`, `.item()` or a new tensor."

@@ -12,6 +12,27 @@ from minigrad.course.checking.case import Ambiguous, Unexplained, Wrong
 from minigrad.course.checking.words import call, show, spans
 
 Mistakes = Mapping[str, Any]  # the message for each misconception, and the value that it leads to
+UNITS = {  # the factor of each slip in a count of bytes
+    "That counts numbers, not bytes. A float32 takes 4 bytes.": 1 / 4,
+    "That is 8 bytes for each number. A float32 takes 4.": 2,
+    "That counts bits. A float32 takes 4 bytes.": 8,
+}
+
+
+def wrong_kind(got: Any, wanted: str) -> Wrong:
+    """What to say of a result that is not the kind of thing that the statement asks for."""
+    if got is None:
+        return Wrong("the result is None. Is a `return` missing?")
+    advice = " Is a call's `()` missing?" if callable(got) else ""
+    return Wrong(f"return {wanted}, not {show(got)}.{advice}")
+
+
+def unpack(got: Any, *names: str) -> Any:
+    """A result with an item for each name, in a tuple, a list or an array."""
+    is_sequence = isinstance(got, tuple | list) or isinstance(got, np.ndarray) and got.ndim
+    if not is_sequence or len(got) != len(names):
+        raise wrong_kind(got, f"({', '.join(names)})")
+    return got
 
 
 def numbers(value: Any) -> np.ndarray:
@@ -27,13 +48,12 @@ def numbers(value: Any) -> np.ndarray:
 
 def as_numbers(what: str, got: Any) -> np.ndarray:
     """`numbers(got)`, or a `Wrong` that says what `got` is instead."""
-    if got is None:
-        raise Wrong(f"{what} is None. Is a `return` missing?")
     try:
         return numbers(got)
     except (TypeError, ValueError):
-        advice = " Is a call's `()` missing?" if callable(got) else ""
-        raise Wrong(f"{what} should be made of numbers, but is {show(got)}.{advice}") from None
+        if got is None or callable(got):
+            raise wrong_kind(got, "a value") from None
+        raise Wrong(f"{what} should be made of numbers, but is {show(got)}.") from None
 
 
 def close(got: Any, right: Any, tolerance: float = 1e-4) -> bool:
@@ -80,6 +100,7 @@ def expect_formula(
     right: Sequence[float],
     mistakes: Mapping[str, Callable[..., Any]],
     tolerance: float = 0,
+    factors: Mapping[str, float] | None = None,
 ) -> None:
     """Raise `Wrong` unless `answer` gives the right number for each of `inputs`, simplest first.
 
@@ -100,6 +121,9 @@ def expect_formula(
     ]
     if causes:
         raise _blame(fault, causes)
+    for cause, factor in (factors or {}).items():
+        if close(got, factor * numbers(right), tolerance):
+            raise Wrong(f"{fault} {cause}")
     if all(np.array_equal(value, got[0]) for value in got):
         raise Wrong(f"{fault} It is the same whatever the input. Compute it from the input.")
     raise Unexplained(fault)
@@ -129,11 +153,9 @@ def divisions(divisor: str, sizes: Mapping[str, float]) -> dict[str, float]:
 
 
 def _blame(fault: str, causes: list[str]) -> Wrong:
-    """Causes that begin with the same sentence are forms of one, and the first stands for all."""
-    distinct = {cause.split(". ")[0].rstrip("."): cause for cause in reversed(causes)}
-    if len(distinct) == 1:
+    if len(causes) == 1:
         return Wrong(f"{fault} {causes[0]}")
-    either = " Or: ".join(reversed(distinct.values()))
+    either = " Or: ".join(causes)
     return Ambiguous(f"{fault} More than one mistake would give that. Either: {either}")
 
 
@@ -148,14 +170,12 @@ def _difference(got: np.ndarray, right: np.ndarray, tolerance: float, briefly: b
         if right.ndim == 0:
             return f"is {show(got)}, but should be one number, {show(right)}"
         return f"has shape {got.shape}, but should have shape {right.shape}"
-    if got.size <= 4 and np.isfinite(got).all():
+    if got.size == 1 or got.size <= 4 and np.isfinite(got).all():
         return f"is {show(got)}, but should be {show(right)}"
-    if np.isnan(got).any():
-        return "holds nan" + ("" if briefly else ". Look for 0 / 0, 0 * nan or inf - inf")
-    if got.size == 1:
-        return f"is {show(got)}, but should be {show(right)}"
-    if np.isinf(got).any():
-        return "holds inf" + ("" if briefly else ". Look for an overflow, or a division by zero")
+    if not np.isfinite(got).all():
+        return "holds inf or nan" + (
+            "" if briefly else ". Look for an overflow, or a division by 0"
+        )
     if not got.any():
         return "is all zeros"
     if factor := ratio(got, right, tolerance or 1e-9):

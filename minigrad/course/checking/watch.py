@@ -26,6 +26,7 @@ EVENTS: dict[Any, tuple[str, str]] = {
     mg.Tensor.backward: ("backward", "retain_graph"),
     optim.SGD.zero_grad: ("clear", ""),
     nn.Module.zero_grad: ("clear", ""),
+    optim.SGD.step: ("step", ""),
     nn.utils.clip_grad_norm_: ("clip", "max_norm"),
     mg.checkpoint: ("checkpoint", ""),  # and "checkpoint ends", when it returns
     mg.planners.from_cuts: ("cuts", ""),

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 
 from minigrad.course.checking.case import Case, Unexplained, Wrong
 from minigrad.course.checking.exercise import Exercise
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-    numbers,
-)
+from minigrad.course.checking.values import as_numbers, close, expect, numbers, unpack, wrong_kind
 from minigrad.course.checking.words import call, show, spans
 
 
@@ -46,8 +41,8 @@ def _slips_by_hand(a: float, b: float) -> dict[str, np.ndarray]:
 
     once = "Only one of its two uses is counted. Where a value is used twice, gradients add"
     tanh = "The slope of tanh is 1 - t * t, where t is its output"
-    product = "a product passes to each factor the gradient times the *other* factor."
-    addition = "`s = p + b` is a sum, which passes its gradient on unchanged to both."
+    other = "a product passes to each factor the gradient times the *other* factor."
+    chain = "passes back its slope alone. The chain rule multiplies that by its result's gradient."
     changes: dict[str, dict[str, float]] = {
         f"{once}: `p = a * b` is missing, for a.": {"p-a": 0},
         f"{once}: `p = a * b` is missing, for b.": {"p-b": 0},
@@ -55,63 +50,22 @@ def _slips_by_hand(a: float, b: float) -> dict[str, np.ndarray]:
         f"{once}: `out = t * a` is missing.": {"out-a": 0},
         f"{once}: `s = p + b` is missing.": {"s-b": 0},
         f"{once}: `p = a * b` has overwritten the other use, for both.": {"out-a": 0, "s-b": 0},
-        f"{once}: a lacks `p = a * b`, and b lacks `s = p + b`.": {"p-a": 0, "s-b": 0},
-        f"{once}: a lacks `out = t * a`, and b lacks `p = a * b`.": {"out-a": 0, "p-b": 0},
         "The gradient passed through tanh unchanged. Multiply by its slope, 1 - t * t.": {"t-s": 1},
         f"{tanh}. You used its input, s.": {"t-s": 1 - s * s},
         f"{tanh}. You took tanh of t again.": {"t-s": 1 - math.tanh(t) ** 2},
-        f"{tanh}. You used `out`.": {"t-s": 1 - (t * a) ** 2},
-        f"{tanh}. You used tanh(p).": {"t-s": 1 - math.tanh(p) ** 2},
         f"{tanh}. The square is missing.": {"t-s": 1 - t},
-        f"{tanh}. You squared the whole of 1 - t.": {"t-s": (1 - t) ** 2},
-        f"{tanh}. You doubled t, and did not square it.": {"t-s": 1 - 2 * t},
-        f"{tanh}. You have a plus for its minus.": {"t-s": 1 + t * t},
-        f"{tanh}. Its sign is reversed.": {"t-s": t * t - 1},
-        f"{tanh}. You used the sigmoid's, t * (1 - t).": {"t-s": t * (1 - t)},
-        f"{tanh}. You multiplied by t itself.": {"t-s": t},
         f"{tanh}. Are brackets missing? The gradient multiplies all of it.": {"t-s": 1 - t * t / a},
-        "tanh's slope is added to the gradient. The chain rule multiplies.": {
-            "t-s": 1 + (1 - t * t) / a
-        },
-        "p is given the gradient of t, which skips tanh. It gets that of s.": {
-            "s-p": 1 / (1 - t * t)
-        },
-        "b is given the gradient of t, which skips tanh. It gets that of s.": {
-            "s-b": 1 / (1 - t * t)
-        },
-        "The gradient of t is taken as 1, but `out = t * a` passes `a` back to it. Multiply tanh's "
-        "slope by that.": {"out-t": 1},
-        f"In `out = t * a` the factors are swapped: {product}": {"out-t": t, "out-a": a},
-        f"In `out = t * a`, t gets the wrong factor: {product}": {"out-t": t},
-        f"In `out = t * a`, a gets the wrong factor: {product}": {"out-a": a},
-        f"In `out = t * a`, a gets no factor: {product}": {"out-a": 1},
-        f"`out = t * a` is treated as a sum: {product}": {"out-t": 1, "out-a": 1},
-        f"In `p = a * b` the factors are swapped: {product}": {"p-a": a, "p-b": b},
-        f"In `p = a * b`, a gets the wrong factor: {product}": {"p-a": a},
-        f"In `p = a * b`, b gets the wrong factor: {product}": {"p-b": b},
-        f"In `p = a * b`, a gets no factor: {product}": {"p-a": 1},
-        f"In `p = a * b`, b gets no factor: {product}": {"p-b": 1},
-        f"`p = a * b` is treated as a sum: {product}": {"p-a": 1, "p-b": 1},
-        f"{addition} You treated it as a product.": {"s-p": b, "s-b": p},
-        f"{addition} You multiplied by p and b.": {"s-p": p, "s-b": b},
-        f"{addition} You gave each a half.": {"s-p": 0.5, "s-b": 0.5},
+        "The gradient of t is taken as 1, but `out = t * a` passes `a` back to it.": {"out-t": 1},
+        f"In `out = t * a` the factors are swapped: {other}": {"out-t": t, "out-a": a},
+        f"In `p = a * b` the factors are swapped: {other}": {"p-a": a, "p-b": b},
+        f"`p = a * b` is treated as a sum: {other}": {"p-a": 1, "p-b": 1},
+        "`s = p + b` is a sum, which passes its gradient on unchanged.": {"s-p": b, "s-b": p},
+        f"`p = a * b` {chain}": {"s-p": 1 / (a * (1 - t * t))},
     }
-    chain = "passes back its slope alone. The chain rule multiplies that by its result's gradient."
-    to_s = a * (1 - t * t)
-    changes[f"`p = a * b` {chain}"] = {"s-p": 1 / to_s}
-    changes[f"For b, `s = p + b` {chain}"] = {"s-b": 1 / to_s}
-    changes[f"Every line {chain}"] = {"out-t": 1, "t-s": 1}
-    right = paths({})
+    right = paths({}).sum(axis=1)
     return {cause: paths(change).sum(axis=1) for cause, change in changes.items()} | {
-        "The two are swapped. Return the gradient of a first.": right.sum(axis=1)[::-1],
-        "The gradients of a value's two uses are multiplied. They add.": right.prod(axis=1),
-        "The gradients of a value's two uses are averaged. They add.": right.mean(axis=1),
-        "The backward pass starts from the value of `out`. Its gradient is 1.": (
-            right.sum(axis=1) * t * a
-        ),
-        "Those are the gradients of t. The last line, `out = t * a`, is left out.": (
-            paths({"out-t": 1, "out-a": 0}).sum(axis=1)
-        ),
+        "The two are swapped. Return the gradient of a first.": right[::-1],
+        "The backward pass starts from the value of `out`. Its gradient is 1.": right * t * a,
     }
 
 
@@ -121,14 +75,14 @@ def _(gradients_by_hand: Any, case: Case) -> None:
     if case.index % 2:
         a, b = b, a
     right = numerical_gradient(lambda x: math.tanh(x[0] * x[1] + x[1]) * x[0], np.array([a, b]))
-    got = gradients_by_hand(a, b)
-    if as_numbers("the result", got).shape != (2,):
-        raise Wrong(f"return two numbers, the gradients of a and of b, not {show(got)}.")
+    got = as_numbers("the result", unpack(gradients_by_hand(a, b), "grad_a", "grad_b"))
     try:
         expect(call("gradients_by_hand", a, b), got, right, _slips_by_hand(a, b))
     except Unexplained as fault:
         is_right = [close(yours, due) for yours, due in zip(got, right)]
         where = "Both are wrong, so start with the lines that they share: `out`, `t` and `s`."
+        if close(got[0] - math.tanh(a * b + b), got[1] / (1 + a) * b):
+            where = "The gradient of s is wrong. It is that of t, which is a, times 1 - t * t."
         if any(is_right):
             name = "ab"[is_right.index(False)]
             where = f"Only {name}'s is wrong, so look at the two lines that read `{name}`."
@@ -146,7 +100,6 @@ def _why_not_unbroadcast(got: np.ndarray, grad: np.ndarray, shape: tuple) -> str
     ways: dict[str, Callable[..., Any]] = {
         "": np.sum,
         "It is a mean over the copies. The gradients of a value's uses add up.": np.mean,
-        "It is the largest of the copies' gradients. They add up.": np.max,
         "It is the gradient of the first copy alone. Every copy counts.": lambda x, axes: x[
             tuple(0 if axis in axes else slice(None) for axis in range(x.ndim))
         ],
@@ -177,8 +130,9 @@ def _why_not_unbroadcast(got: np.ndarray, grad: np.ndarray, shape: tuple) -> str
     axis = min(due - summed)
     if axis < added:
         return f"{did} Broadcasting added axis {spans(range(added))}: sum over each that it added."
-    cause = f"{did} Axis {axis} of `grad` was stretched from length 1: sum over every such axis."
-    return cause + " Shapes line up from the right." * (added > 0)
+    return (
+        f"{did} Axis {axis} of `grad` was stretched from length 1. Shapes line up from the right."
+    )
 
 
 def _try_shapes(unbroadcast: Any, case: Case, shape: tuple, stretched: tuple) -> None:
@@ -245,10 +199,8 @@ def _gradients_of(backpropagate: Any, wiring: Wiring, names: str = "") -> list[A
         raise Wrong(
             f"recursion runs out of depth on {len(nodes):,} nodes. Use a list as your stack."
         ) from None
-    if got is None:
-        raise Wrong("the result is None. Is a `return` missing?")
     if not isinstance(got, dict):
-        raise Wrong(f"return a dict from each node to its gradient, not {show(got)}.")
+        raise wrong_kind(got, "a dict from each node to its gradient")
     if got and not any(node in got for node in nodes):
         raise Wrong(f"the keys must be the nodes themselves, but one is {show(next(iter(got)))}.")
     if nodes[-1] not in got:
@@ -281,71 +233,29 @@ NEVER_READY = (
     "A node never became ready to pass its gradient on. Its uses are miscounted: count each pair "
     "in `inputs` once, and go into each node only once while you count."
 )
-# Small graphs, each with one new difficulty: a formula, its nodes, their wiring, and what each
-# wrong gradient of x means. None stands for no entry.
-LADDER: list[tuple[str, str, Wiring, dict[Any, str]]] = [
-    (
-        "y = 3 * x",
-        "xy",
-        [[], [(0, 3.0)]],
-        {
-            None: "The leaves need entries too.",
-            0: "Nothing reached it. Go from the output towards the leaves.",
-            1: "The gradient was passed on without being multiplied by the slope.",
-            4: "Either the slope was added, not multiplied, or x started from 1, not from 0.",
-            6: TOO_OFTEN,
-        },
+# Small graphs, each with one new difficulty, and what each wrong gradient of x means in them. The
+# nodes are x, u, v and w, as far as they are needed, and then y. None stands for no entry.
+LADDER: dict[str, Wiring] = {
+    "y = 3 * x": [[], [(0, 3.0)]],
+    "u = 2 * x; y = 3 * u": [[], [(0, 2.0)], [(1, 3.0)]],
+    "u = 2 * x; y = 4 * u + 5 * x": [[], [(0, 2.0)], [(1, 4.0), (0, 5.0)]],
+    "u = 2 * x; y = u * u, at u = 3": [[], [(0, 2.0)], [(1, 3.0), (1, 3.0)]],
+    "u = 2 * x; v = 3 * u; y = 5 * v + 7 * u": [[], [(0, 2.0)], [(1, 3.0)], [(2, 5.0), (1, 7.0)]],
+    "u = 2 * x; v = u * u; w = 5 * u; y = v + w, at u = 3": (
+        [[], [(0, 2.0)], [(1, 3.0), (1, 3.0)], [(1, 5.0)], [(2, 1.0), (3, 1.0)]]
     ),
-    (
-        "u = 2 * x; y = 3 * u",
-        "xuy",
-        [[], [(0, 2.0)], [(1, 3.0)]],
-        {
-            None: "The walk stops at the output's own inputs. Go on to theirs.",
-            0: "u was visited before y, with no gradient yet. Go from the output to the leaves.",
-            2: "u passed on its slope alone. The chain rule multiplies it by u's own gradient.",
-        },
-    ),
-    ("y = 2 * w + 3 * x", "xwy", [[], [], [(1, 2.0), (0, 3.0)]], {None: "Follow every input."}),
-    *(
-        (
-            "u = 2 * x; y = 3 * u + 5 * x",
-            "xuy",
-            [[], [(0, 2.0)], [(1, 3.0), (0, 5.0)][::order]],
-            {5: ONE_USE, 6: ONE_USE, 30: "The gradients of its two uses are multiplied. They add."},
-        )
-        for order in (1, -1)
-    ),
-    (
-        "u = 2 * x; y = u * u, at u = 3",
-        "xuy",
-        [[], [(0, 2.0)], [(1, 3.0), (1, 3.0)]],
-        {
-            None: (
-                "u never became ready. `u * u` is two uses, and must be counted as two each time."
-            ),
-            0: "u never became ready. `u * u` is two uses, and must be counted as two each time.",
-        },
-    ),
-    *(
-        (
-            "u = 2 * x; v = 3 * u; y = 5 * v + 7 * u",
-            "xuvy",
-            [[], [(0, 2.0)], [(1, 3.0)], [(2, 5.0), (1, 7.0)][::order]],
-            {},
-        )
-        for order in (1, -1)
-    ),
-    *(
-        (
-            "u = 2 * x; v = u * u; w = 5 * u; y = v + w, at u = 3",
-            "xuvwy",
-            [[], [(0, 2.0)], [(1, 3.0), (1, 3.0)], [(1, 5.0)], [(2, 1.0), (3, 1.0)][::order]],
-            {12: f"{TOO_SOON} `u * u` is two uses of u, and must be counted as two."},
-        )
-        for order in (1, -1)
-    ),
-]
+}
+CAUSES = {  # by the rung, counted from 0, and the gradient
+    (0, None): "The leaves need entries too.",
+    (0, 1): "The gradient was passed on without being multiplied by the slope.",
+    (0, 4): "Either the slope was added, not multiplied, or x started from 1, not from 0.",
+    (1, None): "The walk stops at the output's own inputs. Go on to theirs.",
+    (1, 0): "u was visited before y, with no gradient yet. Go from the output to the leaves.",
+    (1, 2): "u passed on its slope alone. The chain rule multiplies it by u's own gradient.",
+    (2, 5): ONE_USE,
+    (2, 8): ONE_USE,
+    (5, 12): f"{TOO_SOON} `u * u` is two uses of u, and must be counted as two.",
+}
 
 
 def _why_not_exact(got: list[Any], right: np.ndarray) -> str:
@@ -356,7 +266,9 @@ def _why_not_exact(got: list[Any], right: np.ndarray) -> str:
 
 
 def _climb_the_ladder(backpropagate: Any) -> None:
-    for rung, (formula, names, wiring, causes) in enumerate(LADDER):
+    for (rung, formula), order in product(enumerate(LADDER), (1, -1)):
+        wiring = [inputs[::order] for inputs in LADDER[formula]]
+        names = "xuvw"[: len(wiring) - 1] + "y"
         got, right = _gradients_of(backpropagate, wiring, names), _exact_gradients(wiring)
         for name, yours, due in reversed(list(zip(names, got, right))):
             if yours is not None and close(as_numbers(f"the gradient of {name}", yours), due):
@@ -365,17 +277,11 @@ def _climb_the_ladder(backpropagate: Any) -> None:
             fault = f"for `{formula}`, {name} {said}, but should have {show(due)}."
             if name == "y":
                 raise Wrong(f"{fault} The output's own gradient starts the pass, and is 1.")
-            if name != "x" and yours is None:
-                raise Wrong(
-                    f"{fault} Every node needs one: the output, the leaves and all between."
-                )
-            if name == "x" and yours in causes:
-                raise Wrong(f"{fault} {causes[yours]}")
+            if name == "x" and (rung, yours) in CAUSES:
+                raise Wrong(f"{fault} {CAUSES[rung, yours]}")
             if "u * u" in formula and name == "u" and yours == 3:
                 raise Wrong(f"{fault} `u * u` was counted as one use. Both of its pairs count.")
-            if rung >= 5:
-                raise Wrong(f"{fault} {_why_not_exact(got, right)}")
-            raise Wrong(fault)
+            raise Wrong(f"{fault} {_why_not_exact(got, right)}" if rung >= 3 else fault)
 
 
 @ordering.part("shared nodes", points=2, cases=6)
@@ -400,6 +306,4 @@ def _(backpropagate: Any, case: Case) -> None:
     growth = case.rng.uniform(0.99, 1.01, depth)
     wiring = [[(i, s), (i, g - s)] for i, (s, g) in enumerate(zip(shares, growth.tolist()))]
     got = _gradients_of(backpropagate, [[], *wiring])
-    if None in got:
-        raise Unexplained(f"{got.count(None):,} of the {len(got):,} nodes have no entry.")
-    expect("the list of gradients", got, np.cumprod([1, *growth[::-1]])[::-1])
+    expect("the result", [each or 0 for each in got], np.cumprod([1, *growth[::-1]])[::-1])

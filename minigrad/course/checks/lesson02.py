@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,9 @@ from minigrad import nn, optim
 from minigrad.course.checking.case import Case, Wrong
 from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.loops import ROWS, Loop
-from minigrad.course.checking.memory import (
-    gradients,
-)
+from minigrad.course.checking.memory import gradients
 from minigrad.course.checking.shares import STALE
-from minigrad.course.checking.values import (
-    close,
-    expect,
-    numbers,
-)
+from minigrad.course.checking.values import as_numbers, close, expect, numbers
 from minigrad.course.checking.words import call, show
 
 loop = Exercise("2.1", "The loop", answer="train", watch=True)
@@ -48,13 +43,9 @@ def _expect_only_gradients_touched(answer: Any, *arguments: Any) -> list[mg.Tens
     answer(parameters, *arguments)
     if not all(close(p, [3, 5]) for p in parameters):
         raise Wrong("it changes the weights themselves. Change only each parameter's `.grad`.")
-    if not all(p.requires_grad for p in parameters):
-        raise Wrong("it turns `requires_grad` off, so the parameter would never learn again.")
-    untouched = [p.grad is not None and close(p.grad, [1, 2]) for p in parameters]
-    if any(untouched) and not all(untouched):
+    if len({p.grad is not None and close(p.grad, [1, 2]) for p in parameters}) > 1:
         raise Wrong(
-            f"of 3 parameters, it leaves {sum(untouched)} with the old `.grad`. Treat them all "
-            "alike."
+            "it leaves some of the parameters with their old `.grad`. Treat them all alike."
         )
     return parameters
 
@@ -78,7 +69,7 @@ def _(clear: Any, case: Case) -> None:
     mistakes = {coasted: [start - 0.19 * slope], STALE: [start - 0.29 * slope]}
     expect("the unused head's weight", head, [start - 0.1 * slope], mistakes)
     clear([head, trunk])
-    if trunk.grad is not None and numbers(trunk.grad).any():
+    if gradients([trunk]).any():
         raise Wrong("it stops at a parameter whose `.grad` is None, and leaves the rest uncleared.")
 
 
@@ -100,8 +91,6 @@ def _(fade: Any, case: Case) -> None:
 
     got = path(0, lambda w: fade([w], mu))
     right = path(mu, lambda w: setattr(w, "grad", None))
-    if close(got, right) and case.index:
-        return
     old, new = np.array([1, 2]), gradients(_expect_only_gradients_touched(fade, mu)[:1])
     if close(got, right):
         return
@@ -109,23 +98,13 @@ def _(fade: Any, case: Case) -> None:
         "This is plain SGD: none of the old gradient is kept.": 0 * old,
         "This is momentum 1: `.grad` is unchanged, so all of it is kept, as if never cleared.": old,
         "This is momentum 1 - mu. Keep the share mu of the old gradient.": (1 - mu) * old,
-        "mu times the gradient is added to it. It should take the gradient's place.": (1 + mu)
-        * old,
+        "mu times the gradient is added to it, and should take its place.": (1 + mu) * old,
         "It is divided by mu. Multiply.": old / mu,
-        "It is multiplied by mu twice.": mu * mu * old,
-        "The sign is reversed. The optimizer does the subtracting.": -mu * old,
         "It is multiplied by the learning rate too. The optimizer does that.": 0.1 * mu * old,
-        "mu is added to it. Multiply.": old + mu,
-        "mu is subtracted from it. Multiply.": old - mu,
-        "It is set to mu, and the old gradient is lost. Multiply.": 0 * old + mu,
         "It is mu times the weight. The velocity is the old `.grad`.": mu * np.array([3, 5]),
     }
     expect(f"with mu = {mu}, what becomes of a `.grad` of [1, 2]", new, mu * old, mistakes)
-    raise Wrong(
-        "one call on a gradient is right, but six updates are not. Either it gives a parameter a "
-        "gradient before the first backward, or it keeps something between calls: `.grad` is all "
-        "the state that is needed."
-    )
+    raise Wrong("one call is right, but six updates are not. Leave a `.grad` of None as it is.")
 
 
 swinging = Exercise("2.4", "How long is a swing?", answer="period")
@@ -140,50 +119,24 @@ def _slips_in_period(lr: float, c: float, angle: float) -> dict[str, Any]:
             turn / np.sqrt(x)
         ),
         "That is half a swing: there, but not back again.": np.pi / angle,
-        "That is two swings.": 2 * turn / angle,
-        "That is a quarter of a swing.": turn / angle / 4,
         "That is θ, the angle of one update. A swing takes 2π / θ updates.": angle,
         "That is 1 / θ. A whole swing is an angle of 2π.": 1 / angle,
         "That is the frequency, θ / 2π: swings in an update, not updates in a swing.": angle / turn,
-        "It multiplies 2π by θ. Divide.": turn * angle,
-        "It mixes degrees with radians: 360 is divided by an angle in radians.": 360 / angle,
-        "It mixes radians with degrees: 2π is divided by an angle in degrees.": (
-            turn / np.degrees(angle)
-        ),
         f"It takes cos θ = 1 - lr * c, and the half is missing. {rule}.": turn / np.arccos(1 - x),
-        f"It takes cos θ = 2 - lr * c, but that is 2 cos θ. {rule}.": turn / np.arccos(2 - x),
-        f"It takes cos θ = (1 - lr * c) / 2, with the 1 halved too. {rule}.": turn
-        / np.arccos((1 - x) / 2),
         f"The sign of cos θ is reversed. {rule}.": turn / (np.pi - angle),
         "It divides by cos θ, and not by θ. Take `math.acos`.": turn / np.cos(angle),
-        "It takes `cos` where it needs the inverse, `acos`.": turn / np.cos(np.cos(angle)),
         "It takes `asin` where it needs `acos`.": turn / np.arcsin(np.cos(angle)),
-        "`atan` gives the wrong angle past a quarter turn. Use `acos` or `atan2`.": (
-            turn / np.arctan(np.tan(angle))
-        ),
-        "The curvature is left out: the formula needs lr * c, not lr.": turn
-        / np.arccos(1 - lr / 2),
-        "It has lr / c where it needs lr * c.": turn / np.arccos(1 - lr / c / 2),
-        "It is rounded to a whole number. The period need not be one, so do not count updates.": (
-            np.floor(turn / angle)
-        ),
-        "It is rounded to a whole number. It need not be one, so do not count updates.": (
-            np.ceil(turn / angle)
-        ),
+        "The curvature is left out: it needs lr * c, not lr.": turn / np.arccos(1 - lr / 2),
     }
 
 
 def _limit_of(period: Any, c: float) -> float:
-    """The value of lr * c from which an answer says that the swings grow."""
-    low, high = 0.0, 16.0
-    for _ in range(20):
-        middle = (low + high) / 2
-        try:
-            grows = period(middle / c, c) == np.inf
-        except (ValueError, ArithmeticError):
-            grows = False
-        low, high = (low, middle) if grows else (middle, high)
-    return round(high, 3)
+    """The value of lr * c from which an answer says that the swings grow, or 16 if none."""
+    for limit in np.arange(0, 16, 0.25).tolist():
+        with suppress(ValueError, ArithmeticError):
+            if period((limit + 0.01) / c, c) == np.inf:
+                return limit
+    return 16
 
 
 def _wrong_limit(period: Any) -> str:
@@ -191,11 +144,11 @@ def _wrong_limit(period: Any) -> str:
     limit, other = _limit_of(period, 1), _limit_of(period, 2)
     if limit != other:
         return "Whether they grow depends on the product lr * c alone, and your test does not."
-    if period(0.01, 1) == np.inf:
+    if limit == 0:
         return "The test is the wrong way round: it is a large lr * c that makes them grow."
     if limit == 2:
         return "The limit lr * c = 2 is for a loop that clears."
-    if 0 < limit < 16:
+    if limit < 16:
         return f"You put the limit at lr * c = {limit:g}. It is where cos θ would pass -1."
     return "There is no θ once cos θ would be below -1: test for that, and return math.inf."
 
@@ -217,14 +170,13 @@ def _(period: Any, case: Case) -> None:
             f"{what} raised ValueError. These swings grow: return math.inf. {_wrong_limit(period)}"
         ) from None
     if grows and got != np.inf:
-        cause = _wrong_limit(period) if isinstance(got, float) and got > 0 else ""
-        raise Wrong(
-            f"{what} is {show(got)}, but these swings grow: return math.inf. {cause}".strip()
-        )
+        cause = _wrong_limit(period) if isinstance(got, float) else ""
+        raise Wrong(f"{what} is {show(got)}, but these swings grow: return math.inf. {cause}")
     if not grows and got == np.inf:
         raise Wrong(f"{what} is inf, but these swings do not grow. {_wrong_limit(period)}")
     if not grows:
         angle = abs(np.angle(turn[0]))
-        expect(what, got, 2 * np.pi / angle, _slips_in_period(lr, c, angle))
-    elif case.index == 7 and _limit_of(period, 1) == 4 and period(4.0, 1.0) != np.inf:
-        case.warnings.append("at exactly lr * c = 4 the swings grow too, if only steadily.")
+        mistakes = _slips_in_period(lr, c, angle)
+        if as_numbers(what, got) % 1 == 0:
+            mistakes = {"It is rounded, or counts updates. It need not be a whole number.": got}
+        expect(what, got, 2 * np.pi / angle, mistakes)

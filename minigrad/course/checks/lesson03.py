@@ -14,13 +14,9 @@ import minigrad as mg
 from minigrad import nn, optim
 from minigrad.course.checking.case import Case, Unexplained, Wrong, details
 from minigrad.course.checking.exercise import Exercise
-from minigrad.course.checking.memory import (
-    Run,
-    Tap,
-    expect_memory,
-    measure,
-)
+from minigrad.course.checking.memory import Run, Tap, expect_memory, measure
 from minigrad.course.checking.values import (
+    UNITS,
     as_numbers,
     close,
     divisions,
@@ -32,8 +28,6 @@ from minigrad.course.checking.values import (
 from minigrad.course.checking.watch import Endless
 from minigrad.course.checking.words import call, counted
 from minigrad.nn import functional as F
-
-ITEMS = "That counts numbers, not bytes. A float32 takes 4 bytes."
 
 fixed_cost = Exercise("3.1", "Before the first activation", answer="fixed_bytes")
 
@@ -65,43 +59,20 @@ def _why_not_fixed_bytes(got: np.ndarray, right: np.ndarray, widths: list[int]) 
         "A bias has a number for each output of its layer, not for each input.": (
             weights + sum(widths[:-1])
         ),
-        "A bias has a number for each output of its layer, not just one.": weights + len(layers),
         "The input has no bias: only the layers' outputs do.": weights + sum(widths),
         "The last layer is left out.": total - layers[-1],
-        "The first layer is left out.": total - layers[0],
-        "Only the first layer is counted.": layers[0],
         "Only the last layer is counted. Add the layers up.": layers[-1],
-        "Only the last layer's bias is counted.": weights + widths[-1],
-        "The last layer's bias is missing.": total - widths[-1],
         "It adds up the widths. A layer's weight has inputs × outputs numbers.": sum(widths),
-        "A layer's weight has inputs × outputs numbers, not inputs + outputs.": (
-            sum(widths[:-1]) + 2 * biases
-        ),
-        "The widths are paired in a ring, which adds a layer from the last to the first.": (
-            total + (widths[-1] + 1) * widths[0]
-        ),
     }
     causes = {cause: 4 * count * arrays for cause, count in parameters.items()} | {
-        ITEMS: right / 4,
-        "That is 8 bytes for each number. A float32 takes 4.": right * 2,
-        "That is 2 bytes for each number. A float32 takes 4.": right / 2,
-        "That counts bits. A float32 takes 4 bytes.": right * 8,
-        "That is in KiB. Return bytes.": right / 2**10,
-        "That is in MiB. Return bytes.": right / 2**20,
+        **{cause: factor * right for cause, factor in UNITS.items()},
         "The gradients are missing, or else the weights: each optimizer is one array short.": (
             right - 4 * total
         ),
         "Each optimizer has one array too many. Plain SGD keeps none.": right + 4 * total,
         "The optimizer's state is missing.": 0 * right + 8 * total,
         "It counts the weights alone, with no gradients and no state.": 0 * right + 4 * total,
-        "It counts the optimizer's state alone, with no weights and no gradients.": right
-        - 8 * total,
         "The biases have gradients and state too.": 4 * (weights * arrays + biases),
-        "The biases have state too.": 4 * (weights * arrays + 2 * biases),
-        "The optimizer's state is counted in numbers, not in bytes.": total * (arrays + 6),
-        "The state is kept for each parameter, but not for its gradient as well.": (
-            8 * total * (arrays - 1)
-        ),
     }
     for cause, value in causes.items():
         if close(got, value, 1e-9):
@@ -164,28 +135,22 @@ def _(evaluate: Any, case: Case) -> None:
     yours, each = measure(lambda: evaluate(model, batches), []), plain.result
     if details(case.events, "backward"):
         raise Wrong("evaluation called backward, which would leak into the next update.")
-    last, first = "Only the last batch counts", "Only the first batch counts"
     mistakes = {
         "It is the sum over the batches, not their mean.": each.sum(),
-        "It is the list of the losses. Return their mean.": each,
-        f"{last}. The total is overwritten, not added to.": each[-1] / n,
-        f"{last}. Add the losses up, and divide.": each[-1],
-        f"{first}. The loop ends too soon.": each[0] / n,
-        f"{first}. The loop ends in its first round.": each[0],
-        "The last batch is left out.": each[:-1].sum() / n,
+        "Only the last batch counts. The total is overwritten, not added to.": each[-1] / n,
+        "Only the last batch counts. Add the losses up, and divide.": each[-1],
+        "Only the first batch counts. The loop ends too soon.": each[0] / n,
         "The total is divided inside the loop, again and again.": each @ n ** np.arange(-n, 0.0),
     }
     sizes = {"the number of batches": n, "the rows of a batch": 512, "all the rows": 512 * n}
     factors = divisions("the number of batches", sizes)
     expect("the loss", yours.result, each.mean(), mistakes, factors=factors)
     advice = _why_evaluation_grows(case, yours, plain)
-    expect_memory(case, yours, target, plain, advice=advice, slack=1.5)
+    expect_memory(case, yours, target, plain, advice, slack=1.5)
     if not all(p.requires_grad for p in model.parameters()):
-        case.warnings.append("it leaves the model frozen, so training could not go on after it.")
-    elif case.index and measure(lambda: evaluate(model, batches * 2), []).tape.rise > (
-        yours.tape.rise + 1024 * n
-    ):
-        case.warnings.append("its memory still grows with the batches: it keeps their outputs.")
+        raise Wrong("it leaves the model frozen, so training could not go on after it.")
+    if measure(lambda: evaluate(model, batches * 2), []).tape.rise > yours.tape.rise + 1024 * n:
+        raise Wrong("its memory still grows with the batches: it keeps their outputs.")
 
 
 saving = Exercise("3.3", "What does forward keep?", answer="kept_bytes", unneeded=["width"])
@@ -227,43 +192,26 @@ def _slips_in_kept_bytes(right: Callable[..., int]) -> dict[str, Callable[..., A
     def each(*pairs: str) -> Callable[..., int]:
         return _counting(lambda kind, following: f"{kind} {following}" in pairs)
 
-    def parameters(batch: int, width: int, layers: list[Any]) -> int:
-        widths = [width, *(layer for layer in layers if layer != "relu")]
-        return 4 * sum(a * b + b for a, b in pairwise(widths))
-
     def one_width(batch: int, width: int, layers: list[Any]) -> int:
         return right(batch, width, [layer if layer == "relu" else width for layer in layers])
 
-    twice = "A buffer that two layers store is counted twice"
     freed = "A Linear's output that only a ReLU reads is stored by neither, and is freed."
     return {
-        ITEMS: lambda *arguments: right(*arguments) / 4,
-        "That is 8 bytes for each number. A float32 takes 4.": lambda *given: 2 * right(*given),
         "The batch is left out: that is for one row.": lambda *given: right(1, *given[1:]),
-        f"That is every layer's output. {freed}": plus(each("L R")),
+        f"That is every layer's output, or a ReLU's twice. {freed}": _counting(lambda *_: 1),
         f"That is every layer's output, and the input too. {freed}": _counting(lambda *_: 1, 1),
-        f"{twice}. It is one buffer.": plus(each("R L")),
-        f"{twice}. So is a last ReLU's output.": plus(each("R L", "R end")),
-        f"{twice}. And the input is counted.": plus(_counting(lambda *two: two == ("R", "L"), 1)),
-        "A last ReLU's output is counted twice: as stored, and as the result.": plus(each("R end")),
+        "A buffer that two layers store is counted twice. It is one buffer.": plus(each("R L")),
         "The final output is counted twice.": plus(each("L end", "R end")),
         "The input was there before the forward pass. Leave it out.": plus(
             _counting(lambda *_: 0, 1)
         ),
         "The final output is missing: the caller holds it.": plus(each("L end"), -1),
-        "The final output is missing, though the caller holds it.": plus(
-            each("L end", "R end"), -1
-        ),
         "A Linear's output is missing where the next Linear stores it as its input.": plus(
             each("L L"), -1
         ),
-        "Only the ReLUs' outputs are counted. A Linear stores its input, and the final output is "
-        "alive too.": each("R L", "R R", "R end"),
         "Two ReLUs in a row are counted as one buffer. Each makes and stores its own.": plus(
             each("R R"), -1
         ),
-        "Only the final output is counted. Add up all that are kept.": each("L end", "R end"),
-        "The weights are counted, but they were there before the forward pass.": plus(parameters),
         "The width is never updated: each output has the width of the latest Linear.": one_width,
     }
 
@@ -277,15 +225,13 @@ PATTERNS = {
     ),
     "LL": "The second Linear stores the first one's output, and the final output is alive too.",
     "LRL": "The ReLU and the next Linear store the same buffer, which counts once.",
-    "LRR": "Each ReLU stores its own output.",
-    "LLR": "A Linear's output is kept if another Linear reads it, but not if a ReLU does.",
 }
 
 
 @saving.part("any order of layers", points=2, cases=1)
 def _(kept_bytes: Any, case: Case) -> None:
     inputs = []
-    for pattern in [*PATTERNS, "LRLRLR", "LRLRL", "LLRL", "LRRLL", "LLLR", "LRLLRRL"]:
+    for pattern in [*PATTERNS, "LRR", "LLR", "LRLRLR", "LRLRL", "LLRL", "LRRLL", "LLLR", "LRLLRRL"]:
         widths = case.rng.choice(range(3, 31), len(pattern) + 1, replace=False).tolist()
         layers = [width if kind == "L" else "relu" for width, kind in zip(widths, pattern)]
         inputs.append((case.integer(2, 50), widths[-1], layers))
@@ -294,15 +240,14 @@ def _(kept_bytes: Any, case: Case) -> None:
     def right(batch: int, width: int, layers: list[Any]) -> int:
         return measured(batch, width, tuple(layers))
 
+    rights = [right(*x) for x in inputs]
     try:
-        expect_formula(kept_bytes, inputs, [right(*x) for x in inputs], _slips_in_kept_bytes(right))
+        expect_formula(kept_bytes, inputs, rights, _slips_in_kept_bytes(right), factors=UNITS)
     except Unexplained as fault:
-        rules = (
-            rule
-            for rule, x in zip(PATTERNS.values(), inputs)
-            if not close(kept_bytes(*x), right(*x), 0)
-        )
-        raise Unexplained(f"{fault} {next(rules, '')}".strip()) from None
+        for rule, x, due in zip(PATTERNS.values(), inputs, rights):
+            if not close(kept_bytes(*x), due, 0):
+                raise Unexplained(f"{fault} {rule}") from None
+        raise
 
 
 searching = Exercise(
@@ -318,14 +263,8 @@ def _why_astray(tried: list[int], largest: int) -> str | None:
     """The first try, once both bounds are known, that lies outside them."""
     low, high = 0, math.inf
     for size in tried:
-        if (
-            low
-            and high < math.inf
-            and size > 1
-            and not low <= size <= high
-            and size != high // 2
-            and high > low + 1
-        ):
+        is_open = low and high < math.inf and high > low + 1
+        if is_open and size not in (1, high // 2) and not low <= size <= high:
             return (
                 f"It knows that {low} fits and {high} does not, and yet tries {size}. The middle "
                 "is `(low + high) // 2`; a size that fits is the new low, and one that fails the "
@@ -338,6 +277,8 @@ def _why_astray(tried: list[int], largest: int) -> str | None:
 def _why_so_many(tried: list[int], largest: int) -> str:
     """Why a search has used up its tries."""
     last, strides = tried[-8:], np.diff(tried[-8:])
+    if min(last) > largest and (strides > 0).all():
+        return "It goes on growing after a batch has failed. Is the failure noticed?"
     if cause := _why_astray(tried, largest):
         return cause
     if len(set(last)) <= 2:
@@ -345,27 +286,19 @@ def _why_so_many(tried: list[int], largest: int) -> str:
             f"It repeats one size, {last[-1]}: the bounds have stopped moving. Check how they are "
             "updated, and when the loop ends."
         )
-    if len(set(tried)) <= 0.6 * len(tried):
-        return "Most sizes are tried twice. Call `step` once for each, and remember the outcome."
-    if min(last) > largest and (strides > 0).all():
-        return "It goes on growing after a batch has failed. Is the failure noticed?"
     if len(set(strides)) == 1:
         found = "After a failure, halve the gap" if max(tried) > largest else "Double the size"
         return f"It moves by {abs(strides[0])} at a time. Take larger strides. {found}."
-    if max(tried) <= largest:
-        return "It grows too slowly. Take larger strides: double the size."
     return "Double until a batch fails, and then halve the gap with each try."
 
 
 def _why_not_largest(got: float, tried: list[int], largest: int) -> str | None:
     """Why a search ended on the wrong size, from what it had tried."""
-    if not tried:
-        return "`step` is never called."
     low = max((size for size in tried if size <= largest), default=0)
     high = min((size for size in tried if size > largest), default=None)
     if largest == 0:
         return "Not even one sample fits, so return 0. Do not assume that 1 does."
-    if got == high == largest + 1:
+    if got == high:
         return "That is the first batch that does not fit. Return the last one that did."
     if high is None and got >= low:
         return (
@@ -385,12 +318,8 @@ def _why_not_largest(got: float, tried: list[int], largest: int) -> str | None:
             f"A batch of {low} ran with no error, yet is treated as too large. `step` returns "
             "nothing: a batch fits if it does not raise, and then the search must go up."
         )
-    if high is not None and got > high:
-        return f"A batch of {high} failed, yet the search went up from there. It must go down."
     if got == low and low & (low - 1) == 0 and high == 2 * low:
         return "That is the largest power of two that fits. Search above it."
-    if got == high:
-        return f"A batch of {high} was tried, and failed. Return the largest that is known to fit."
     if high is not None and high - low > 1:
         return (
             f"It stops knowing only that {low} fits and {high} does not, with "
@@ -408,26 +337,13 @@ def _(find_largest_batch: Any, case: Case) -> None:
 
     def step(batch: int) -> None:
         if len(tried) == 50:
-            faults.append(
-                Wrong(
-                    f"when {right} is the largest that fits, it needs more than 50 tries, the last "
-                    f"being {tried[-3:]}. {_why_so_many(tried, right)}"
-                )
-            )
+            many = f"when {right} is the largest that fits, it needs more than 50 tries"
+            faults.append(Wrong(f"{many}, ending in {tried[-3:]}. {_why_so_many(tried, right)}"))
         elif batch != int(batch) or batch < 1:
             advice = "Halve with `//`." if batch != int(batch) else "Take it that 0 fits, untried."
-            faults.append(
-                Wrong(
-                    f"step({batch}) was called, but a batch is a whole number, at least 1. {advice}"
-                )
-            )
+            faults.append(Wrong(f"step({batch}) is called, but a batch is 1, 2, 3... {advice}"))
         else:
             tried.append(int(batch))
-            if isinstance(batch, float):
-                case.warnings.append(
-                    f"step({batch!r}) is given a float, which a real step would refuse. Halve with "
-                    "`//`."
-                )
             if batch > right:
                 raise mg.OutOfMemoryError(f"a batch of {batch} does not fit")
             return

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,92 +11,44 @@ import numpy as np
 import minigrad as mg
 from minigrad import nn
 from minigrad.course.checking.case import Case, Wrong
-from minigrad.course.checking.chains import (
-    chain,
-    describe_cuts,
-    expect_chain,
-    segments,
-    why_unchecked,
-)
+from minigrad.course.checking.chains import describe_cuts, run_chain, segments, why_unchecked
 from minigrad.course.checking.exercise import Exercise
-from minigrad.course.checking.memory import (
-    SUBLINEAR,
-    expect_gradients,
-    expect_memory,
-    measure_backward,
-)
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    numbers,
-)
+from minigrad.course.checking.memory import SUBLINEAR, expect_memory
+from minigrad.course.checking.values import as_numbers, close, numbers, wrong_kind
 from minigrad.course.checking.words import call, counted, show
 
 bottom = Exercise("5.1", "The best number of segments", answer="best_segments")
 
 
-def _cost(s: Any, n: int, boundary: int, inner: int) -> float:
+def _cost(s: Any, n: Any, boundary: Any, inner: Any) -> Any:
     return s * boundary + n / s * inner
 
 
-def _slips_in_segments() -> dict[str, Callable[..., Any]]:
-    def search(
-        cost: Callable[..., float], choose: Any = min, beyond: int = 1
-    ) -> Callable[..., int]:
-        return lambda n, *sizes: choose(
-            range(1, max(2, n + beyond)), key=lambda s: cost(s, n, *sizes)
-        )
-
-    best = search(_cost)
-    return {
-        "That is the cost. Return the s that has it.": lambda *x: _cost(best(*x), *x),
-        "That is the s with the largest cost.": search(_cost, max),
-        "The search stops short of s = n, which is allowed.": search(_cost, beyond=0),
-        "The search stops at √n, and the best s can be anywhere up to n.": (
-            lambda n, *x: min(best(n, *x), math.isqrt(n))
-        ),
-        "That is the best s's place in a list, which starts from 0.": lambda *x: best(*x) - 1,
-        "That is the length of a segment, n / s. Return s.": lambda n, *x: n // best(n, *x),
-        "The cost has n / s, which is not rounded. You rounded it down, as `//` does.": search(
-            lambda s, n, boundary, inner: s * boundary + n // s * inner
-        ),
-        "The cost has n / s, which is not rounded. You rounded it up.": search(
-            lambda s, n, boundary, inner: s * boundary + math.ceil(n / s) * inner
-        ),
-        "The cost is rounded, as `//` does. It need not be whole.": search(
-            lambda s, n, boundary, inner: s * boundary + n * inner // s
-        ),
-        "`boundary` and `inner` have changed places.": lambda *x: best(x[0], x[2], x[1]),
-        "The cost has n / (s * inner), where it should have (n / s) * inner.": search(
-            lambda s, n, boundary, inner: s * boundary + n / (s * inner)
-        ),
-        "The best s is always taken to be the last one tried.": lambda n, *_: n,
-    }
-
-
-def _why_not_best(inputs: list[tuple[int, int, int]], got: list[np.ndarray]) -> str | None:
-    """The formula that the answers are all within rounding of, if there is one."""
+def _why_not_best(inputs: list[tuple[int, int, int]], got: list[np.ndarray]) -> str:
+    """The search that gives all of these answers, or the formula that they are all close to."""
     n, boundary, inner = np.array(inputs, float).T
-    real = np.sqrt(n * inner / boundary)
+    s = np.arange(1, n.max() + 1)[:, None]  # a row for each s, and a column for each input
+    costs = np.where(s <= n, _cost(s, n, boundary, inner), np.nan)
+    best, real = np.nanargmin(costs, 0) + 1, np.sqrt(n * inner / boundary)
+    floored = np.nanargmin(np.where(s <= n, s * boundary + n // s * inner, np.nan), 0) + 1
+    searches = {
+        "That is the cost. Return the s that has it.": np.nanmin(costs, 0),
+        "That is the s with the largest cost.": np.nanargmax(costs, 0) + 1,
+        "The search stops short of s = n, which is allowed.": np.minimum(best, n - 1),
+        "That is the best s's place in a list, which starts from 0.": best - 1,
+        "The cost has n / s, which is not rounded. You rounded it down, as `//` does.": floored,
+        "The best s is always taken to be the last one tried.": n,
+    }
     formulas = {
         "The real optimum is rounded one way, and the other neighbour can be better. Try both "
         "neighbours, and keep the cheaper.": real,
         "√n is best only when the two sizes are equal.": np.sqrt(n),
-        "`boundary` and `inner` have changed places under the root.": np.sqrt(n * boundary / inner),
-        "The square root is missing: the two terms are equal where s² = n * inner / boundary.": (
-            real**2
-        ),
-        "n is missing from under the root.": np.sqrt(inner / boundary),
-        "`boundary` is missing from under the root.": np.sqrt(n * inner),
-        "Only n is under the root, and inner / boundary belongs there too.": (
-            np.sqrt(n) * inner / boundary
-        ),
-        "That is the length of a segment, n / s. Return s.": n / real,
+        "That is n / s, a segment's length. Or `boundary` and `inner` changed places.": n / real,
+        "The square root is missing: the terms are equal where s² = n * inner / boundary.": real**2,
     }
-    for cause, value in formulas.items():
-        if (abs(np.clip(got, 1, n) - np.clip(value, 1, n)) < 1).all():
-            return cause
-    return None
+    causes = [cause for cause, value in searches.items() if close(got, value, 1e-9)]
+    off = {cause: np.clip(got, 1, n) - np.clip(value, 1, n) for cause, value in formulas.items()}
+    return next(iter(causes + [cause for cause in off if (abs(off[cause]) < 1).all()]), "")
 
 
 @bottom.part("any sizes", points=1, cases=1)
@@ -111,18 +62,13 @@ def _(best_segments: Any, case: Case) -> None:
     for x, s in zip(inputs, got):
         what, n = f"{call('best_segments', *x)} is {show(s)}", x[0]
         if s.ndim:
-            raise Wrong(f"{what}, but must be one number.")
+            raise wrong_kind(s, "one number")
         # The cost is convex, so a point that neither neighbour beats is the bottom.
         is_allowed = float(s) in range(1, n + 1)
         other = min(max(s - 1, 1), min(s + 1, n), key=lambda t: _cost(t, *x)) if is_allowed else s
         if is_allowed and _cost(other, *x) >= _cost(s, *x) - 1e-9:
             continue
-        causes = [
-            cause
-            for cause, slip in _slips_in_segments().items()
-            if all(close(yours, slip(*given), 1e-9) for given, yours in zip(inputs, got))
-        ]
-        cause = causes[0] if causes else _why_not_best(inputs, got) or ""
+        cause = _why_not_best(inputs, got)
         if is_allowed:
             costs = f"which costs {_cost(s, *x):.1f}; but {other:g} costs {_cost(other, *x):.1f}"
             raise Wrong(f"{what}, {costs}. {cause}".strip())
@@ -142,37 +88,26 @@ def _why_too_high(case: Case, n: int) -> str:
     whole = segments(case.events)
     if cause := why_unchecked(whole):
         return cause
+    if whole.depth > 1:
+        return "A checkpoint inside a checkpoint is recomputed twice. Use one level."
     count, longest = len(whole.inner), max(cut.length for cut in whole.inner)
     made = f"For {n} layers you made {describe_cuts(whole.inner)}."
     if longest > 1.3 * n**0.5:
         return f"{made} A long segment is all recomputed at once. Use about √n layers in each."
     if count > 1.3 * n**0.5:
         return f"{made} Each one keeps its input, so many short ones save little. Use about √n."
-    return (
-        f"{made} That is about right, so something else keeps activations alive, as a list would."
-    )
+    return f"{made} That is about right. Does something else keep activations, as a list would?"
 
 
 @square_root.part("gradients, memory and recomputation", points=2)
 def _(run_in_segments: Any, case: Case) -> None:
     n = [64, case.integer(38, 47), case.integer(83, 97)][case.index]
-    model, x = chain(case, n)
-    layers, weights = list(model), list(model.parameters())
-    plain = measure_backward(lambda: model(x), weights)
-    yours = measure_backward(lambda: run_in_segments(layers, x), weights)
-    expect_chain(case, yours, plain, n)
-    expect_gradients(yours, plain)
-    target = measure_backward(lambda: mg.checkpoint_sequential(layers, round(n**0.5), x), weights)
-    expect_memory(
-        case,
-        yours,
-        target,
-        plain,
-        advice=_why_too_high(case, n),
-        slack=1.2,
-        max_recompute=1,
-        advice_on_work="A checkpoint inside a checkpoint is recomputed twice. Use one level.",
-    )
+
+    def target(layers: list[nn.Module], x: mg.Tensor) -> mg.Tensor:
+        return mg.checkpoint_sequential(layers, round(n**0.5), x)
+
+    runs = run_chain(run_in_segments, case, n, target)
+    expect_memory(case, *runs, _why_too_high(case, n), slack=1.2, recompute=1)
 
 
 unequal = Exercise(
@@ -183,17 +118,12 @@ unequal = Exercise(
 def _as_lengths(got: Any, n: int) -> list[int]:
     """The answer as a list of whole lengths that add up to `n`."""
     what = f"segment_lengths({n})"
-    if got is None:
-        raise Wrong(f"{what} is None. Is a `return` missing?")
     if not isinstance(got, list | tuple | range | np.ndarray) or numbers(got).ndim != 1:
-        raise Wrong(f"return a list of lengths, not {show(got)}.")
+        raise wrong_kind(got, "a list of lengths")
     lengths = list(got)
     said = f"{what} is {show(lengths, 20)}"
-    if not all(isinstance(length, int | np.integer) for length in lengths):
-        raise Wrong(
-            f"{said}, which holds floats, but lengths are integers. `/` and `math.sqrt` give "
-            "floats, even whole ones: use `//`, `round` or `math.ceil`."
-        )
+    if any(length % 1 for length in lengths):
+        raise Wrong(f"{said}, but lengths are whole numbers. Use `//`, `round` or `math.ceil`.")
     if sum(lengths) > n and lengths == sorted(set(lengths)) and lengths[-1] > n / 2:
         raise Wrong(f"{said}. Those are the places of the cuts. Return the lengths between them.")
     if any(length < 1 for length in lengths):
@@ -215,10 +145,8 @@ def _why_not_lowest(lengths: list[int], best: list[int]) -> str:
     peaks, lowest = _peaks(lengths), max(_peaks(best))
     worst = int(np.argmax(peaks))
     steps = np.diff(lengths[:-1])
-    if len(lengths) == 1:
-        cause = "One segment is all recomputed at once."
-    elif max(lengths) <= 2:
-        cause = "So many short segments keep too many checkpoints."
+    if len(lengths) == 1 or max(lengths) <= 2:
+        cause = "A long segment is all recomputed at once, and short ones keep many checkpoints."
     elif len(steps) and steps.min() >= 0 and lengths[-2] > lengths[0] + 1:
         cause = "Your long segments come last, when the most checkpoints are alive."
     elif max(lengths[:-1]) - min(lengths[:-1]) <= 1:
@@ -240,25 +168,18 @@ def _why_not_lowest(lengths: list[int], best: list[int]) -> str:
 def _(segment_lengths: Any, case: Case) -> None:
     n = [78, int(case.rng.choice([47, 48, 50, 51, 53])), case.integer(106, 135)][case.index]
     lengths, best = _as_lengths(segment_lengths(n), n), np.diff(_best_cuts(n)).tolist()
-    model, x = chain(case, n)
-    layers, weights = list(model), list(model.parameters())
 
-    def run(lengths: list[int]) -> mg.Tensor:
-        h = x
+    def run(lengths: list[int], layers: list[nn.Module], h: mg.Tensor) -> mg.Tensor:
         for start, end in pairwise(accumulate(lengths, initial=0)):
             h = mg.checkpoint(nn.Sequential(*layers[start:end]), h)
         return h
 
-    plain = measure_backward(lambda: model(x), weights)
-    yours = measure_backward(lambda: run(lengths), weights)
-    target = measure_backward(lambda: run(best), weights)
-    advice = _why_not_lowest(lengths, best)
-    expect_memory(case, yours, target, plain, advice=advice, slack=1.02, max_recompute=1)
+    runs = run_chain(partial(run, lengths), case, n, partial(run, best))
+    expect_memory(case, *runs, _why_not_lowest(lengths, best), slack=1.02, recompute=1)
     for n in [(1, 10, 11), (2, 20, 21), (3, 29, 35)][case.index]:
-        with case.leniently():
-            lengths, best = _as_lengths(segment_lengths(n), n), np.diff(_best_cuts(n)).tolist()
-            if max(_peaks(lengths)) > max(_peaks(best)):
-                raise Wrong(f"for n = {n} it is not the best. {_why_not_lowest(lengths, best)}")
+        lengths, best = _as_lengths(segment_lengths(n), n), np.diff(_best_cuts(n)).tolist()
+        if max(_peaks(lengths)) > max(_peaks(best)):
+            raise Wrong(f"for n = {n} it is not the best. {_why_not_lowest(lengths, best)}")
 
 
 def _best_cuts(n: int) -> list[int]:

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.course.checking.case import Case, Unexplained, Wrong, details
+from minigrad.course.checking.case import Case, Wrong, details
 from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.loops import ROWS, Loop
-from minigrad.course.checking.memory import (
-    Tap,
-    expect_memory,
-    measure,
-    without_update,
-)
-from minigrad.course.checking.shares import Window, why_graphs_pile_up
-from minigrad.course.checking.values import (
-    close,
-    divisions,
-    expect,
-)
+from minigrad.course.checking.memory import Tap
+from minigrad.course.checking.shares import Split, Window, weighting_slips
+from minigrad.course.checking.values import divisions, expect
 from minigrad.nn import functional as F
 
 last_window = Exercise(
@@ -32,7 +24,7 @@ last_window = Exercise(
 
 @last_window.part("every update", points=1, cases=5)
 def _(train_epoch: Any, case: Case) -> None:
-    k, n = [(5, 15), (4, 6), (5, case.integer(12, 14)), (4, 3), (3, 4)][case.index]
+    k, n = [(5, 15), (4, 6), (5, 13), (4, 3), (3, 4)][case.index]
     run = Loop(case, [ROWS] * n)
     train_epoch(run.model, run.optimizer, run.batches, k)
     run.expect_updates(k)
@@ -46,52 +38,35 @@ tokens = Exercise(
 LABELS = 512  # in a micro-batch, padding included
 
 
-def _token_window(model: nn.Module, pieces: list[Any], case: Case) -> Window:
-    """The micro-batches that have any tokens, and the usual ways to weight them wrongly."""
-
-    def gradient(x: mg.Tensor, y: mg.Tensor) -> np.ndarray:
-        return measure(
-            lambda: F.cross_entropy(model(x), y).backward(), model.parameters()
-        ).gradients
-
+def _expect_token_weights(split: Split, got: np.ndarray) -> None:
+    """Name the slip in weighting the micro-batches that have any tokens."""
+    pieces, events, what = split.pieces, split.case.events, "the gradient"
     real = [(x, y) for x, y in pieces if (y.numpy() != -100).any()]
+    if len(real) < len(pieces):
+        what = "the gradient, when the third of 5 micro-batches is all padding,"
+        if len(details(events, "forward")) < len(real):
+            raise Wrong(f"{what} lacks the rest. Skip that one, but go on with the loop.")
     labels = np.array([y.numpy() for _, y in real])
     tokens = (labels != -100).sum(axis=1)
     sizes = {
         "the number of real tokens": tokens.sum(),
         "all the labels, padding included": len(pieces) * LABELS,
-        "the rows of a micro-batch": LABELS,
         "the number of micro-batches": len(pieces),
-        "the largest count of tokens": tokens.max(),
-        "the last micro-batch's tokens": tokens[-1],
     }
     patterns = {
-        "It is a mean of means: tokens count for more in a micro-batch that has few. Weight by the "
-        "number of real tokens, which is not the number of rows.": np.ones(len(real)),
-        "It is weighted by the padding. The real tokens are those that are *not* -100.": (
-            LABELS - tokens
-        ),
+        **weighting_slips(tokens, "real tokens"),
+        "It is weighted by the padding. Count the labels that are *not* -100.": LABELS - tokens,
         "The tokens whose label is 0 are not counted. Only -100 is padding.": (labels > 0).sum(1),
-        "Each loss is divided by its tokens, though it is a mean already. Multiply.": 1 / tokens,
-        "Each loss is multiplied by its tokens twice. A sum over them needs no weight.": tokens**2,
-        "Each loss is divided by the tokens so far. Count them all before the first backward.": (
-            tokens / tokens.cumsum()
-        ),
     }
-    each = np.array([gradient(*piece) for piece in real])
+    each = np.array([split.run(piece).gradients for piece in real])
     factors = divisions("the number of real tokens", sizes)
     factors = {cause: factor for cause, factor in factors.items() if " one " not in cause}
-    return Window(each, tokens / tokens.sum(), case.events, factors, patterns)
+    Window(each, tokens / tokens.sum(), events, factors, patterns).expect(what, got)
 
 
 @tokens.part("unequal counts, and none at all", points=2)
 def _(accumulate_tokens: Any, case: Case) -> None:
-    counts = [
-        case.integer(5, 20),
-        case.integer(200, 300),
-        case.integer(450, 500),
-        case.integer(50, 100),
-    ]
+    counts = [case.integer(*span) for span in [(5, 20), (200, 300), (450, 500), (50, 100)]]
     if case.index == 2:
         counts.insert(2, 0)
     model = nn.Sequential(Tap(case), nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 5))
@@ -99,30 +74,8 @@ def _(accumulate_tokens: Any, case: Case) -> None:
     for count in counts:
         labels = np.where(np.arange(LABELS) < count, case.rng.integers(0, 5, LABELS), -100)
         pieces.append((case.normal(LABELS, 16), mg.tensor(case.rng.permutation(labels))))
-    whole = [mg.tensor(np.concatenate([t.numpy() for t in ts])) for ts in zip(*pieces)]
-
-    def backward(*batches: Any) -> None:
-        for x, y in batches:
-            F.cross_entropy(model(x), y).backward()
-
-    plain = measure(lambda: backward(whole), model.parameters())
-    target = measure(lambda: backward(*pieces), model.parameters())
-    yours = without_update(model, lambda: accumulate_tokens(model, pieces))
-    if not close(yours.gradients, plain.gradients):
-        what = "the gradient"
-        if 0 in counts:
-            what = "the gradient, when the third of 5 micro-batches is all padding,"
-            if np.isnan(yours.gradients).any():
-                raise Wrong(f"{what} holds nan. That one has no tokens to divide by: skip it.")
-            if len(details(case.events, "forward")) < 4:
-                raise Wrong(
-                    f"{what} lacks the ones after it. Skip that one, but go on with the loop."
-                )
-        _token_window(model, pieces, case).expect(what, yours.gradients)
-    advice = (
-        why_graphs_pile_up(case.events, LABELS) or "Keep nothing from one micro-batch to the next."
-    )
-    expect_memory(case, yours, target, plain, advice=advice, slack=1.3)
+    split = Split(case, model, pieces, F.cross_entropy)
+    split.expect(accumulate_tokens, partial(_expect_token_weights, split))
 
 
 once = Exercise("6.3", "Once an update", answer="train_clipped", forbid=[mg.GradientMerge])
@@ -146,10 +99,7 @@ def _(train_clipped: Any, case: Case) -> None:
 @once.part("the learning rate", points=1)
 def _(train_clipped: Any, case: Case) -> None:
     run, k = _train_clipped(train_clipped, case, 100.0)
-    try:
-        run.expect_updates(k, 100.0)
-    except Wrong as fault:  # which the first part has explained
-        raise Unexplained(str(fault)) from None
+    run.expect_updates(k, 100.0)
     updates, often = np.arange(3), "The scheduler stepped per micro-batch, k times too fast."
     mistakes = {
         often: 0.1 * 0.5 ** (k * updates),
@@ -157,8 +107,6 @@ def _(train_clipped: Any, case: Case) -> None:
         f"{often} Step it after the optimizer.": 0.1 * 0.5 ** (k * updates + k),
         "The scheduler stepped before the optimizer, skipping the first rate.": 0.05 * 0.5**updates,
         "The scheduler never stepped, or only after the whole loop.": np.full(3, 0.1),
-        "The scheduler stepped only once, before the loop.": np.full(3, 0.05),
-        "The scheduler stepped twice for each update.": 0.1 * 0.25**updates,
     }
     rates = [update.lr for update in run.optimizer.updates]
     expect("the learning rate of the three updates", rates, 0.1 * 0.5**updates, mistakes)

@@ -5,16 +5,15 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import minigrad as mg
 from minigrad import nn
 from minigrad.course.checking.audits import FAULTS, expect_audit
-from minigrad.course.checking.case import Case, Wrong, details
+from minigrad.course.checking.case import Case, Wrong
 from minigrad.course.checking.chains import (
-    NO_CHECKPOINT,
     chain,
     describe_cuts,
     expect_output,
@@ -23,7 +22,6 @@ from minigrad.course.checking.chains import (
 )
 from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import (
-    CUT,
     SUBLINEAR,
     Run,
     as_tensor,
@@ -31,16 +29,11 @@ from minigrad.course.checking.memory import (
     expect_memory,
     measure_backward,
 )
-from minigrad.course.checking.values import (
-    close,
-    expect,
-    numbers,
-)
+from minigrad.course.checking.values import close, expect, numbers
 from minigrad.course.checking.words import show
 from minigrad.errors import GraphError
 
 LIBRARY = [mg.checkpoint, mg.checkpoint_sequential, *SUBLINEAR]
-OWN_ARGUMENT = "The checkpointed function must use its own argument, and not the `x` from outside."
 
 
 def rerun(fn: Callable[[mg.Tensor], mg.Tensor], x: mg.Tensor) -> mg.Tensor:
@@ -82,10 +75,6 @@ def _given_checkpoint(case: Case) -> Callable[..., mg.Tensor]:
 
 def _why_not_each_block(case: Case, blocks: int) -> str:
     whole = segments(case.events)
-    if not whole.inner:
-        return (
-            "Nothing was checkpointed. Run each block through the `checkpoint` that you were given."
-        )
     if cause := why_unchecked(whole):
         return cause
     if len(whole.inner) != blocks:
@@ -163,11 +152,10 @@ def _(run_residual: Any, case: Case) -> None:
         raise
     mistakes = {}
     if not close(yours.result, plain.result):
-        if close(yours.result, network(lambda _, h: residual(blocks[-1], h))):
-            raise Wrong(
-                "even the forward pass ran the last block every time. That is late binding."
-            )
         mistakes = {
+            "Even the forward pass ran the last block every time. That is late binding.": (
+                network(lambda _, h: residual(blocks[-1], h))
+            ),
             "The skip connection is lost: each block's result must be added to its input.": (
                 network(lambda block, h: block(h))
             ),
@@ -177,9 +165,6 @@ def _(run_residual: Any, case: Case) -> None:
             "The network's input is added, and not each block's own.": (
                 network(lambda block, h: x + block(h))
             ),
-            "Each block is run on the network's input, not on the last result.": (
-                network(lambda block, h: h + block(x))
-            ),
             "The results are not passed on: each block starts from the same `x`.": (
                 residual(blocks[-1], x)
             ),
@@ -188,15 +173,11 @@ def _(run_residual: Any, case: Case) -> None:
     expect_output(case, yours, plain, len(weights), mistakes)
     if not close(yours.gradients, plain.gradients):
         _expect_own_blocks(run_residual, blocks, x)
-        if all(yours.missing):
-            raise Wrong(
-                "the result is right, but the blocks got no gradient. Either copies of them were "
-                f"run, and the copies got it, or the graph is cut, by {CUT}."
-            )
     expect_gradients(yours, plain)
     advice = _why_not_each_block(case, len(blocks))
-    expect_memory(case, yours, target, plain, advice=advice, slack=1.2, max_recompute=1)
-    case.warnings += [advice] if advice else []
+    expect_memory(case, yours, target, plain, advice, slack=1.2, recompute=1)
+    if advice:
+        raise Wrong(f"right gradients, but not with a checkpoint for each block. {advice}")
 
 
 dice = Exercise(
@@ -208,31 +189,25 @@ dice = Exercise(
 )
 
 
-class Draw(NamedTuple):
-    """One use of a generator by a block."""
-
-    value: float
-    is_shared: bool  # whether it moved the caller's own `rng`
+Draw = tuple[float, bool]  # a number that a block drew, and whether from the caller's own `rng`
 
 
 def _expect_same_noise(got: list[Draw], right: list[Draw], per_block: int) -> None:
     """Raise `Wrong` unless forward draws the plain run's noise, and backward draws it again."""
-    values, plain = [draw.value for draw in got], [draw.value for draw in right]
+    values, plain = [value for value, _ in got], [value for value, _ in right]
     forward, again = values[: len(plain)], got[len(plain) :]
     if forward != plain:
-        cause = "A generator was made or seeded afresh, or `rng` was moved before the block ran."
-        if len(got) > 2 * len(right):
-            cause = "The block is run an extra time, outside the checkpoint."
-        elif forward[:per_block] == plain[:per_block] == forward[per_block : 2 * per_block]:
+        cause = "Was a generator made or seeded afresh, or `rng` moved before the block ran?"
+        if forward[:per_block] == plain[:per_block] == forward[per_block : 2 * per_block]:
             cause = "Every block draws the same noise, because `rng` never moved on: " + (
                 "its state is put back even after the first call, which must leave it moved."
-                if got[0].is_shared
+                if got[0][1]
                 else "the first call used a copy, and must use `rng` itself."
             )
         raise Wrong(f"the forward pass drew different noise from the plain run. {cause}")
-    if not {draw.value for draw in again} <= set(plain):
+    if not {value for value, _ in again} <= set(plain):
         fault = "the rerun drew fresh noise, so the gradient belongs to a different function."
-        if all(draw.is_shared for draw in again):
+        if all(is_shared for _, is_shared in again):
             raise Wrong(
                 f"{fault} It drew from `rng` itself, which had moved on and was not put back to "
                 "its state before the first call. `mg.set_rng_state` does not reach it, and "
@@ -241,12 +216,6 @@ def _expect_same_noise(got: list[Draw], right: list[Draw], per_block: int) -> No
         raise Wrong(
             f"{fault} It drew from a copy that had moved on. Take the copy before the first call, "
             "outside the function, and use it only for the rerun."
-        )
-    blocks = np.reshape(plain, (-1, per_block))
-    if again and [draw.value for draw in again] != blocks[::-1].ravel().tolist():
-        raise Wrong(
-            "a block's rerun drew another block's noise. The state must be saved before the block "
-            "runs, not after, and separately for each call."
         )
 
 
@@ -262,7 +231,7 @@ def _(checkpoint_noisy: Any, case: Case) -> None:
                 raise Wrong(f"the block needs a generator as its `rng`, but is given {show(rng)}.")
             for layer in layers:
                 noise = rng.random(h.shape, dtype="float32") + 0.5
-                drawn.append(Draw(float(noise[0, 0]), rng.bit_generator is shared.bit_generator))
+                drawn.append((float(noise[0, 0]), rng.bit_generator is shared.bit_generator))
                 h = layer(h * mg.tensor(noise))
             return h
 
@@ -280,8 +249,8 @@ def _(checkpoint_noisy: Any, case: Case) -> None:
         _expect_same_noise(got, right, 3)
     expect("the forward value", yours.result, plain.result)
     expect_gradients(yours, plain)
-    advice = _why_not_each_block(case, len(blocks)) or OWN_ARGUMENT
-    expect_memory(case, yours, target, plain, advice=advice, slack=1.2, max_recompute=1)
+    advice = _why_not_each_block(case, len(blocks))
+    expect_memory(case, yours, target, plain, advice, slack=1.2, recompute=1)
     if got_after != after:
         raise Wrong(
             "right gradients, but the rerun left `rng` in another state, so the next pass would "
@@ -308,21 +277,10 @@ def _slips_in_penalty(blocks: list[nn.Sequential], x: mg.Tensor) -> dict[str, An
         "inside the checkpoint.": each[:, -1].sum(),
         "The activations are not squared: the penalty is `(h * h).mean()`.": means.sum(),
         "It is the square of each mean, and should be the mean of the squares.": (means**2).sum(),
-        "Each layer is run on the first `x`, not on the activation before it.": sum(
-            (numbers(layer(x)) ** 2).mean() for block in blocks for layer in block
-        ),
-        "Only each block's first activation is penalised.": each[:, 0].sum(),
         "Only the last block's penalty is in it. Add the blocks' penalties up.": each[-1].sum(),
-        "Only the last activation of all is penalised.": each[-1, -1],
-        "Each block's last activation is left out.": each[:, :-1].sum(),
-        "Each block's last activation is counted twice.": each.sum() + each[:, -1].sum(),
         "It penalises each layer's input, not its output.": each.sum() + first - each[-1, -1],
-        "Each block's input is penalised too.": each.sum() + first + each[:-1, -1].sum(),
         "It is a mean over each block's layers. Add their penalties up.": each.mean(axis=1).sum(),
-        "It is a mean over the blocks. Add their penalties up.": each.sum(axis=1).mean(),
-        "It is a mean over all the layers. Add their penalties up.": each.mean(),
         "Each penalty is a sum of squares, and should be their mean.": each.sum() * x.numel(),
-        "The earlier penalties are added again for each block.": each.sum(axis=1).cumsum().sum(),
         "Each block is run on the first `x`. Pass each block's last activation to the next.": sum(
             squares(x, [block]).sum() for block in blocks
         ),
@@ -346,18 +304,14 @@ def _(penalised_loss: Any, case: Case) -> None:
             "the result has the shape of an activation, and should be one number. Return the loss, "
             "and unpack the checkpoint's two results in the order in which they are returned."
         )
-    is_right = close(yours.result, plain.result)
-    expect_output(
-        case, yours, plain, len(weights), {} if is_right else _slips_in_penalty(blocks, x)
-    )
+    mistakes = {} if close(yours.result, plain.result) else _slips_in_penalty(blocks, x)
+    expect_output(case, yours, plain, len(weights), mistakes)
     expect_gradients(yours, plain)
     advice = _why_not_each_block(case, len(blocks)) or (
         "The activations that leave a checkpoint are all kept, since the penalties outside it "
         "store them. Compute the penalty inside."
     )
-    if not details(case.events, "checkpoint"):
-        advice = NO_CHECKPOINT
-    expect_memory(case, yours, target, plain, advice=advice, slack=1.4, max_recompute=1)
+    expect_memory(case, yours, target, plain, advice, slack=1.4, recompute=1)
 
 
 auditing = Exercise("7.4", "Test someone else's checkpoint", answer="audit", watch=True)

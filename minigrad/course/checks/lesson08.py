@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -13,24 +12,10 @@ import numpy as np
 
 import minigrad as mg
 from minigrad.course.checking.case import Case, Wrong, details
-from minigrad.course.checking.chains import (
-    NO_CHECKPOINT,
-    chain,
-    describe_cuts,
-    expect_chain,
-    segments,
-    why_unchecked,
-)
+from minigrad.course.checking.chains import describe_cuts, run_chain, segments, why_unchecked
 from minigrad.course.checking.exercise import Exercise
-from minigrad.course.checking.memory import (
-    SUBLINEAR,
-    expect_gradients,
-    expect_memory,
-    measure_backward,
-)
-from minigrad.course.checking.values import (
-    expect_formula,
-)
+from minigrad.course.checking.memory import SUBLINEAR, expect_memory
+from minigrad.course.checking.values import expect_formula, wrong_kind
 from minigrad.course.checking.words import show
 
 budgeting = Exercise("8.1", "How many slots?", answer="fewest_slots", max_lines=500_000)
@@ -61,27 +46,16 @@ def _slips_in_slots() -> dict[str, Callable[[int, int], int]]:
         "It is always one too few. The input's slot counts, and the bound must reach n.": (
             lambda n, r: right(n, r) - 1
         ),
-        "That is the last s whose bound is at most n. The bound must reach n.": (
-            _first(lambda s, n, r: _reach(s + 1, r) > n)
-        ),
         "That is the longest chain. Return its s.": lambda n, r: _reach(right(n, r), r),
         f"That is s + r, as if the bound were `comb(s, r)`. {bound}.": lambda n, r: right(n, r) + r,
-        f"It allows one run too few. {bound}.": _first(lambda s, n, r: _reach(s, r - 1) >= n),
         f"It allows one run too many. {bound}.": _first(lambda s, n, r: _reach(s, r + 1) >= n),
-        f"It has s * r for s + r. {bound}.": _first(lambda s, n, r: math.comb(s * r, s) >= n),
-        f"It uses `perm`. {bound}.": _first(lambda s, n, r: math.perm(s + r, s) >= n),
         f"That is the r-th root of n, which is only a rough guide. {bound}.": (
             _first(lambda s, n, r: s**r >= n)
-        ),
-        f"It reads the bound as a product. {bound}.": (_first(lambda s, n, r: (s + r) * s >= n)),
-        "The search starts from r, and a short chain needs fewer.": (
-            lambda n, r: max(right(n, r), r)
         ),
         "s is doubled, which jumps over the smallest. Go up one at a time.": (
             lambda n, r: 2 ** (right(n, r) - 1).bit_length()
         ),
         "The search starts from 2, and one slot can be enough.": lambda n, r: max(right(n, r), 2),
-        "The search stops at once. Go on *while* the bound is below n.": lambda n, r: 1,
     }
 
 
@@ -108,8 +82,6 @@ nesting = Exercise(
 
 def _why_not_three_levels(case: Case, m: int) -> str:
     whole = segments(case.events)
-    if not whole.inner:
-        return NO_CHECKPOINT
     inner = [segment for group in whole.inner for segment in group.inner]
     if not inner:
         return why_unchecked(whole) or (
@@ -125,8 +97,6 @@ def _why_not_three_levels(case: Case, m: int) -> str:
         f"For {m**3} layers you made {describe_cuts(whole.inner)}, with {describe_cuts(inner)} "
         "inside."
     )
-    if whole.inner[0].length == (m - 1) ** 2 and inner[0].length == m - 1:
-        return f"{made} So m is {m - 1}: the cube root comes out just below {m}, so use `round`."
     return (
         f"{made} There should be m = {m} groups of {m * m} layers, each cut into segments of {m}."
     )
@@ -135,32 +105,21 @@ def _why_not_three_levels(case: Case, m: int) -> str:
 @nesting.part("gradients, memory and recomputation", points=2, cases=2)
 def _(run_in_three_levels: Any, case: Case) -> None:
     m = [6, 7][case.index]
-    model, x = chain(case, m**3)
-    layers, weights = list(model), list(model.parameters())
-    plain = measure_backward(lambda: model(x), weights)
-    yours = measure_backward(lambda: run_in_three_levels(layers, x), weights)
-    if sorted(details(case.events, "layer")) == list(range((m - 1) ** 3)):
-        raise Wrong(
-            f"only {(m - 1) ** 3} of the {m**3} layers ran, so your m is {m - 1}. The cube root "
-            f"comes out just below {m}, and `int` cuts it down: use `round`."
-        )
-    expect_chain(case, yours, plain, m**3)
-    expect_gradients(yours, plain)
-    inner = [layers[start : start + m * m] for start in range(0, m**3, m * m)]
-    groups = [partial(mg.checkpoint_sequential, group, m) for group in inner]
-    target = measure_backward(lambda: mg.checkpoint_sequential(groups, m, x), weights)
-    advice = _why_not_three_levels(case, m)
-    expect_memory(
-        case,
-        yours,
-        target,
-        plain,
-        advice=advice,
-        slack=1.15,
-        max_recompute=2,
-        advice_on_work=advice,
-    )
-    case.warnings += [advice] if "`round`" in advice else []
+
+    def target(layers: list[Any], x: mg.Tensor) -> mg.Tensor:
+        inner = [layers[start : start + m * m] for start in range(0, m**3, m * m)]
+        groups = [partial(mg.checkpoint_sequential, group, m) for group in inner]
+        return mg.checkpoint_sequential(groups, m, x)
+
+    try:
+        runs = run_chain(run_in_three_levels, case, m**3, target)
+    except Wrong as fault:
+        if len(details(case.events, "layer")) == (m - 1) ** 3:
+            raise Wrong(
+                f"{fault} Your m is {m - 1}. `int` cuts the root down: use `round`."
+            ) from None
+        raise
+    expect_memory(case, *runs, _why_not_three_levels(case, m), slack=1.15, recompute=2)
 
 
 online = Exercise(
@@ -180,11 +139,9 @@ class State:
 
 def _why_a_gap(steps: list[int], n: int, slots: int) -> str:
     gaps = np.diff(steps)
-    if len(steps) == 1:
-        return "Only state 0 is left."
-    if len(set(gaps)) == 1 and n - steps[-1] > gaps[0]:
+    if len(set(gaps)) <= 1 and n - steps[-1] > max(gaps, default=0):
         return (
-            f"They are {gaps[0]} apart, and then stop. When the slots are full, make room: drop "
+            "They stop too soon. When the slots are full, make room: drop "
             "every second one, and go on at twice the stride."
         )
     if len(set(gaps)) == 1:
@@ -229,11 +186,8 @@ def _try_sequence(keep_checkpoints: Any, n: int, slots: int) -> None:
             yield state
 
     kept = keep_checkpoints(states(), slots)
-    if kept is None:
-        raise Wrong("the result is None. Is a `return` missing?")
     if not isinstance(kept, dict) or not all(isinstance(state, State) for state in kept.values()):
-        found = "its values are not states" if isinstance(kept, dict) else f"it is {show(kept)}"
-        raise Wrong(f"return a dict from the states' numbers to the states, but {found}.")
+        raise wrong_kind(kept, "a dict whose values are the states")
     for key, state in kept.items():
         if key != state.step:
             raise Wrong(

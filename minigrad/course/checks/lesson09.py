@@ -12,23 +12,10 @@ import numpy as np
 import minigrad as mg
 from minigrad import nn, planners
 from minigrad.course.checking.case import Case, Wrong, details
-from minigrad.course.checking.chains import (
-    Layer,
-)
+from minigrad.course.checking.chains import Layer
 from minigrad.course.checking.exercise import Exercise
-from minigrad.course.checking.memory import (
-    Run,
-    expect_gradients,
-    expect_memory,
-    measure_backward,
-)
-from minigrad.course.checking.sums import counts, telltale_sizes
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-)
-from minigrad.course.checking.words import show
+from minigrad.course.checking.memory import Run, expect_gradients, expect_memory, measure_backward
+from minigrad.course.checking.values import as_numbers, close, expect, wrong_kind
 from minigrad.planners import Graph, Step, build
 
 
@@ -45,81 +32,52 @@ def _graph(case: Case, skips: bool) -> Graph:
 
 
 def _telltale(graph: Graph) -> Graph:
-    """The same graph, with sizes from whose sum each value's count can be read."""
-    sizes = telltale_sizes(graph.forward)
-    forward = [replace(step, nbytes=size) for step, size in zip(graph.steps, sizes)]
+    """The same graph with sizes of 1, 8, 64..., so each octal digit of a total counts one value."""
+    forward = [replace(graph.steps[i], nbytes=8**i) for i in range(graph.forward)]
     return Graph((*forward, *graph.steps[graph.forward :]), graph.forward)
+
+
+def _counts(total: Any, n: int) -> list[int]:
+    """How often each of `_telltale`'s `n` values is in `total`; empty if it is no likely sum."""
+    digits = [int(total) // 8**i % 8 for i in range(n)]
+    return digits if 0 <= total < 8**n and max(digits) <= 4 else []
 
 
 narrow = Exercise("9.1", "The bytes that cross a cut", answer="cut_bytes", forbid=[build.widths])
 
 
-def _miscounts_at_cut(graph: Graph, cut: int, got: list[int]) -> Iterator[str]:
-    """Why each value that an answer counts wrongly at a cut should be counted otherwise."""
-    for value, count in enumerate(got):
-        readers = [i for i, step in enumerate(graph.steps) if value in step.reads]
-        later = [i for i in readers if cut <= i < graph.forward]
-        crosses = value < cut and bool(later)
-        if count > 1:
-            yield "A value with several readers is counted for each. It is kept once."
-        elif count and value > cut:
-            yield "It counts values that are made after the cut. Only earlier ones can cross it."
-        elif count and value == cut:
-            yield "It counts the value of step `cut`, but the cut comes just before that step."
-        elif count and not crosses and cut - 1 in readers:
-            yield "It counts a value whose last forward reader comes before the cut."
-        elif count and not crosses:
-            yield "It counts a value that no forward step reads after the cut."
-        elif crosses and not count and later == [cut]:
-            yield "It misses a value that step `cut` itself reads. That step is after the cut."
-        elif crosses and not count and cut not in later:
-            yield (
-                "It misses a value that a later step reads. A skip connection crosses the cut too."
-            )
-
-
 @narrow.part("a graph with skips", points=1)
 def _(cut_bytes: Any, case: Case) -> None:
     graph = _graph(case, skips=True)
-    cuts, sizes = range(1, graph.forward), [step.nbytes for step in graph.steps]
-    what, right = "the list of your results for cut = 1, 2, 3...", build.widths(graph)[1:]
-    got = [as_numbers("the result", cut_bytes(graph, cut)) for cut in cuts]
-    if close(got, right, 0):
-        return
-    reads = [(value, i) for i in range(graph.forward) for value in graph.steps[i].reads]
-    crossing = [[pair for pair in reads if pair[0] < cut <= pair[1]] for cut in cuts]
-    every_value = "It is every value made before the cut. Count only those that are still read."
-    forward_only = Graph(graph.steps[: graph.forward], graph.forward)
-    if close([cut_bytes(forward_only, cut) for cut in cuts], right, 0):
-        every_value = "The derivatives' reads are counted too. Stop at `graph.forward`."
-    mistakes = {
-        "That is the last value alone. A skip connection crosses the cut too.": (
-            sizes[: graph.forward - 1]
-        ),
-        every_value: np.cumsum(sizes[: graph.forward - 1]),
-        "That is how many values cross. Add up their `nbytes`.": [
-            len({value for value, _ in pairs}) for pairs in crossing
-        ],
-        "It adds up the values' numbers. Add up their `nbytes`.": [
-            sum({value for value, _ in pairs}) for pairs in crossing
-        ],
-        "It adds up the readers' own sizes. What is kept is the value that is read.": [
-            sum(sizes[reader] for reader in {reader for _, reader in pairs}) for pairs in crossing
-        ],
-        "Off by one: that is the cut just after step `cut`.": [*right[1:], 0],
-        "Off by one: that is the cut before the step before.": [0, *right[:-1]],
+    n, sizes = graph.forward, [step.nbytes for step in graph.steps]
+    cuts, right = range(1, n), build.widths(graph)[1:]
+
+    def kept(start: int = 0, stop: int = n, edge: int = 0, collect: Any = set) -> list[Any]:
+        """At each cut, the values below `cut + edge` that steps `cut + start` to `stop` read."""
+        reads = [(i, value) for i in range(stop) for value in graph.steps[i].reads]
+        return [collect(v for i, v in reads if v < cut + edge and i >= cut + start) for cut in cuts]
+
+    skip = "A skip connection crosses the cut too."
+    values: dict[str, list[Any]] = {
+        f"That is the last value alone. {skip}": [[cut - 1] for cut in cuts],
+        f"That is only what step `cut` reads. {skip}": [graph.steps[cut].reads for cut in cuts],
+        "It is every value made before the cut. Count only those that a later forward step reads, "
+        "and not a derivative. Stop at `graph.forward`.": kept(stop=len(sizes)),
+        "A value with several readers is counted for each. It is kept once.": kept(collect=list),
+        "It counts values that are made after the cut. Only earlier ones cross it.": kept(edge=n),
+        "It counts the value of step `cut`, but the cut comes just before that step.": kept(edge=1),
+        "It counts a value that no forward step reads after the cut.": kept(start=-1),
+        "It misses what step `cut` itself reads. That step is after the cut.": kept(start=1),
+        "Off by one: that is the cut just after step `cut`.": kept(start=1, edge=1),
     }
-    if not any(close(got, value, 0) for value in mistakes.values()):
-        telltale = _telltale(graph)
-        seen = {cut: counts(cut_bytes(telltale, cut), graph.forward) for cut in cuts}
-        causes = Counter(
-            cause
-            for cut, each in seen.items()
-            if each
-            for cause in _miscounts_at_cut(graph, cut, each)
-        )
-        mistakes = {cause: got for cause, _ in causes.most_common(1)}
-    expect(what, got, right, mistakes, tolerance=0)
+    mistakes = {cause: [sum(sizes[v] for v in vs) for vs in each] for cause, each in values.items()}
+    mistakes["That is how many values cross. Add up their `nbytes`."] = list(map(len, kept()))
+    mistakes["It adds up the values' numbers. Add up their `nbytes`."] = list(map(sum, kept()))
+    mistakes["It adds up the readers' own sizes. What is kept is the value that is read."] = [
+        sum(step.nbytes for step in graph.steps[cut:n] if min(step.reads) < cut) for cut in cuts
+    ]
+    got = [as_numbers("the result", cut_bytes(graph, cut)) for cut in cuts]
+    expect("the list of your results for cut = 1, 2, 3...", got, right, mistakes, tolerance=0)
 
 
 liveness = Exercise(
@@ -135,16 +93,13 @@ def _miscounts_at(graph: Graph, schedule: list[int], at: int, got: list[int]) ->
     """Why each value that an answer counts wrongly at one position should be counted otherwise."""
     reads = [graph.steps[number].reads for number in schedule]
     for value, count in enumerate(got):
-        runs = [i for i, number in enumerate(schedule) if number == value]
-        made = max((i for i in runs if i <= at), default=None)
-        remade = min((i for i in runs if i > at), default=len(schedule))
+        made = max((i for i in range(at + 1) if schedule[i] == value), default=None)
+        remade = [*schedule, value].index(value, at + 1)
         readers = [i for i in range(made or 0, remade) if value in reads[i]]
         waiting = [i for i in readers if i >= at]
         is_alive = made == at or (made is not None and bool(waiting))
-        if count > 1 and made != runs[0]:
-            yield "A replayed value is counted twice. Its old copy was freed after its last reader."
-        elif count > 1:
-            yield "A value is counted more than once, though it is one buffer."
+        if count > 1:
+            yield "A value is counted twice. It is one buffer, and a replay replaces the old copy."
         elif count and made is None:
             yield "A value is counted before it is made. It is alive only from its own step on."
         elif count and not is_alive:
@@ -160,18 +115,18 @@ def _miscounts_at(graph: Graph, schedule: list[int], at: int, got: list[int]) ->
         elif is_alive and not count:
             if made == at:
                 yield "A step's own value is missing. It is alive while the step runs."
-            elif made != runs[0]:
-                yield "A replayed copy is missing. It is alive until the last step that reads it."
             elif waiting == [at]:
                 yield "A value goes too early. It is still alive while its last reader runs."
-            elif all(schedule[i] >= graph.forward for i in waiting):
-                yield (
-                    "A value goes though a derivative will still read it. Wait for its last reader."
-                )
             else:
-                yield (
-                    "A value goes though a later step will still read it. Wait for its last reader."
-                )
+                reader = "derivative" if schedule[waiting[-1]] >= graph.forward else "later step"
+                yield f"A value goes though a {reader} will still read it. Wait for the last."
+
+
+def _sizes_by_position(bytes_alive: Any) -> bool:
+    """Whether a replay gets the size of the step whose number is the replay's position."""
+    steps = Step("a", ()), Step("b", (0,)), Step("c", (1,), nbytes=100), *2 * [Step("d", ())]
+    got = bytes_alive(Graph(steps, 5), [0, 1, 0, 1, 2])  # c, the only size, is made last
+    return got[1] < 100 <= max(got[2:4])
 
 
 def _try_schedule(bytes_alive: Any, case: Case, replays: bool) -> None:
@@ -184,7 +139,7 @@ def _try_schedule(bytes_alive: Any, case: Case, replays: bool) -> None:
     if close(got, right, 0):
         return
     if got.ndim != 1:
-        raise Wrong(f"return a list, with a number for each position, not {show(got)}.")
+        raise wrong_kind(got, "a list, with a number for each position")
     if len(got) != len(right):
         raise Wrong(
             f"the list has {len(got)} numbers for a schedule of {len(right)}. Go through the "
@@ -196,18 +151,17 @@ def _try_schedule(bytes_alive: Any, case: Case, replays: bool) -> None:
         "The list is in reverse order.": right[::-1],
         "It is measured after each step has freed its inputs. A value goes too early: it is still "
         "alive while its last reader runs.": np.r_[right[1:] - sizes[1:], 0],
-        "It is the peak so far. Give the bytes alive at each step.": np.maximum.accumulate(right),
     }
-    if not any(close(got, value, 0) for value in mistakes.values()):
-        seen = [counts(total, graph.forward) for total in bytes_alive(_telltale(graph), schedule)]
-        if None in seen and (got < 0).any():
-            raise Wrong("the total goes below zero: a value is freed more than once.")
-        found = (
-            cause
-            for at, each in enumerate(seen)
-            if each is not None
-            for cause in _miscounts_at(graph, schedule, at, each)
+    if replays and _sizes_by_position(bytes_alive):
+        raise Wrong(
+            "a size is looked up by its position in the schedule. After a replay, that is not the "
+            "step's number: position i runs `graph.steps[schedule[i]]`."
         )
+    if (got < 0).any():
+        raise Wrong("the total goes below zero: a value is freed more than once.")
+    if not any(close(got, value, 0) for value in mistakes.values()):
+        seen = enumerate(_counts(t, graph.forward) for t in bytes_alive(_telltale(graph), schedule))
+        found = (cause for at, each in seen for cause in _miscounts_at(graph, schedule, at, each))
         mistakes = {cause: got for cause, _ in Counter(found).most_common(1)}
     expect("the list", got, right, mistakes, tolerance=0)
 
@@ -222,19 +176,12 @@ def _(bytes_alive: Any, case: Case) -> None:
     _try_schedule(bytes_alive, case, replays=True)
 
 
+PLANNERS = "auto", "genetic", "greedy", "grid", "log", "optimal", "sqrt"
 planner = Exercise(
     "9.3",
     "A planner that counts the cost",
     answer="cheap_planner",
-    forbid=[
-        planners.auto,
-        planners.genetic,
-        planners.greedy,
-        planners.grid,
-        planners.log,
-        planners.optimal,
-        planners.sqrt,
-    ],
+    forbid=[getattr(planners, name) for name in PLANNERS],
 )
 ALLOWANCE = 0.4
 
@@ -313,13 +260,4 @@ def _(cheap_planner: Any, case: Case) -> None:
     target = planned("greedy", max_recompute=ALLOWANCE)
     expect_gradients(yours, plain)
     advice = _why_not_cheap(case, *planned_for)
-    expect_memory(
-        case,
-        yours,
-        target,
-        plain,
-        advice=advice,
-        slack=1.25,
-        max_recompute=ALLOWANCE,
-        advice_on_work=advice,
-    )
+    expect_memory(case, yours, target, plain, advice, slack=1.25, recompute=ALLOWANCE)

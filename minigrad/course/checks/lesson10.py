@@ -11,16 +11,8 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.course.checking.case import Case, Wrong, details
 from minigrad.course.checking.exercise import Exercise
-from minigrad.course.checking.memory import (
-    expect_memory,
-    measure,
-)
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-    numbers,
-)
+from minigrad.course.checking.memory import expect_memory, measure
+from minigrad.course.checking.values import as_numbers, close, expect, numbers, wrong_kind
 from minigrad.course.checking.words import show
 
 softplus = Exercise("10.1", "A derivative from the output", answer="softplus_backward")
@@ -41,13 +33,9 @@ def _(softplus_backward: Any, case: Case) -> None:
         "That is eˣ, which is eʸ − 1. It is still to be divided by 1 + eˣ.": grad * exp_x,
         "A minus sign is lost: (eʸ − 1) / eʸ is 1 − exp(−y).": -grad * exp_x,
         "It is 1 / (1 + eˣ), which is exp(−y). The slope is 1 minus that.": grad * np.exp(-y),
-        "It has a plus where (eʸ − 1) / eʸ has a minus.": grad * (1 + np.exp(-y)),
         "The subtraction is the wrong way round: the slope is 1 − exp(−y).": -grad * slope,
         "`grad` multiplies only the first term. Are brackets missing?": grad - np.exp(-y),
-        "`grad` is added to the slope. The chain rule multiplies.": grad + slope,
-        "That is ReLU's derivative, which is 1 wherever y is positive.": grad,
         "That is the derivative of a sigmoid, from its output.": grad * y * (1 - y),
-        "It multiplies by the output, and not by the slope.": grad * y,
     }
     expect("the gradient", got, grad * slope, mistakes)
 
@@ -88,20 +76,15 @@ def _(assign_slots: Any, case: Case) -> None:
         "Go in order of birth, and look at all the slots for a free one.": (
             [(0, 9), (1, 2), (2, 5), (3, 4), (4, 8), (5, 6), (6, 7), (9, 10)]
         ),
-        "Place the buffers in order of birth.": [(0, 2), (5, 7), (1, 4), (3, 6)],
     }
     births = [case.integer(0, 25) for _ in range(30)]
     large = [(born, born + case.integer(1, 8)) for born in births]
-    cases = [
-        *small.items(),
-        ("Place the buffers in order of birth, not of death or length.", large),
-    ]
-    advice, lives = cases[min(case.index, len(small))]
+    order = "Place the buffers in order of birth, not of death, length or place in the list."
+    cases = [*small.items(), (order, [(0, 2), (5, 7), (1, 4), (3, 6)]), (order, large)]
+    advice, lives = cases[min(case.index, len(cases) - 1)]
     got = assign_slots(lives)
-    if got is None:
-        raise Wrong("the result is None. Is a `return` missing?")
-    if np.shape(got) != (len(lives),) or np.asarray(got).dtype.kind not in "iu" or min(got) < 0:
-        raise Wrong(f"return a slot, from 0 up, for each of {len(lives)} buffers, not {show(got)}.")
+    if np.shape(got) != (len(lives),) or (numbers(got) % 1).any() or min(got) < 0:
+        raise wrong_kind(got, f"a slot, from 0 up, for each of the {len(lives)} buffers")
     given = f"for {lives} you give {show(list(got))}: " if len(lives) < 10 else ""
     if clash := _clash(lives, got):
         raise Wrong(f"{given}{clash} {_why_a_clash(lives, got)}")
@@ -155,22 +138,12 @@ def _follow_the_layers(reverse: Any, case: Case) -> None:
     undoing = {
         "`f`'s result is added again. Subtract it.": b + change,
         "The subtraction is the wrong way round: the old `a` is `b - f(a)`.": change - b,
-        "`f`'s result is not subtracted.": b,
         "It is the same `a` again: the layer is not undone, or the pair is not swapped back.": a,
         "`f`'s result is subtracted from `a`. It was added to what is now `b`.": a - change,
     }
-    expect(
-        "the input that you rebuild for the layer before the last",
-        inputs[layers[-2]],
-        b - change,
-        undoing,
-    )
-    expect(
-        "the input that you rebuild for the layer before that",
-        inputs[layers[-3]],
-        states[1][1],
-        {"The pair that you hand on should be `(b - f(a), a)`.": inputs[layers[-3]]},
-    )
+    expect("the input rebuilt for the last layer but one", inputs[layers[2]], b - change, undoing)
+    if not close(inputs[layers[1]], states[1][1]):
+        raise Wrong("the next input is rebuilt wrongly. Hand on the pair `(b - f(a), a)`.")
     if not details(case.events, "backward"):
         raise Wrong("the inputs are rebuilt rightly, but `backward()` is never called.")
 
@@ -183,19 +156,15 @@ def _follow_the_layers(reverse: Any, case: Case) -> None:
     got, (c, d) = yours.gradients.reshape(4, -1), (numbers(grad_a), numbers(grad_b))
     right, back = through(3, d)
     mistakes = {
-        "`f` was added to what is now `b`, so its gradient is `grad_b`, not `grad_a`.": through(
-            3, c
-        )[0],
+        "`f` was added to what is now `b`, so it gets `grad_b`, not `grad_a`.": through(3, c)[0],
         "Backward starts from ones. Start it from `grad_b`.": through(3, 0 * d + 1)[0],
         "Backward goes through `b - f(a)`, which turns the sign. Go through `f(a)`.": -right,
-        "Backward goes through it more than once. Detach what you hand on.": 2 * right,
     }
     expect("even the last layer's gradient", got[3], right, mistakes)
     twice = "The old `b` was used twice, as the new `a` and by `f`, and its two gradients add"
     mistakes = {
         f"{twice}: the one through `f` is missing.": c,
         f"{twice}: `grad_a` is missing.": back,
-        f"{twice}: you subtract.": c - back,
         "The gradients are not swapped back with the pair: the old `a` gets `grad_b`, and the old "
         "`b` gets `grad_a` and what comes through `f`.": d + back,
         "`grad_b` is the same for every layer. Update both gradients as you go.": d,
@@ -234,17 +203,8 @@ def _(reverse: Any, case: Case) -> None:
     got, right = measure(yours, parameters), measure(lambda: plain(layers), parameters)
     if not close(got.gradients, right.gradients):
         _follow_the_layers(reverse, case)
-    expect_memory(
-        case,
-        got,
-        measure(lambda: plain(layers[:6]), parameters),
-        right,
-        advice=(
-            "The whole graph is built again. Go backward through each layer before you undo the "
-            "next."
-            if len(details(case.events, "backward")) < len(layers) / 2
-            else "Something from each layer is kept. Keep no list, and `detach()` what you hand on."
-        ),
-        slack=1.25,
-        max_recompute=1.0,
-    )
+    advice = "Is something from each layer kept? Keep no list, and `detach()` what you hand on."
+    if len(details(case.events, "backward")) < len(layers) / 2:
+        advice = "The whole graph is built again. Go backward through a layer, then undo the next."
+    target = measure(lambda: plain(layers[:6]), parameters)
+    expect_memory(case, got, target, right, advice, slack=1.25, recompute=1)

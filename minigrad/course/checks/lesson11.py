@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ from minigrad import optim
 from minigrad.course.checking.case import Case, Wrong
 from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import gradients
+from minigrad.course.checking.shares import why_no_gradient
 from minigrad.course.checking.values import (
+    as_numbers,
     close,
     expect,
     expect_formula,
     numbers,
+    unpack,
 )
 from minigrad.course.checking.words import show, times
 
@@ -48,16 +52,9 @@ def _slips_in_scale() -> dict[str, Callable[[np.ndarray], float]]:
         "It is set by the smallest gradient, so the largest overflows.": scale(
             lambda g: abs(g).min()
         ),
-        "It is set by the mean size, so the largest overflows.": scale(lambda g: abs(g).mean()),
-        "It is set by the norm. Only the largest gradient matters.": scale(
-            lambda g: (g @ g) ** 0.5
-        ),
         "It takes the natural logarithm. Use `log2`.": scale(log=np.log),
-        "It takes the logarithm to base 10. Use `log2`.": scale(log=np.log10),
         "The division is upside down: it is 65,504 / the size.": scale(log=lambda x: -np.log2(x)),
         "The scale may be less than 1, so the search must go down too.": lambda g: max(1, right(g)),
-        "A scale below 1 is a fraction, and it was cut to a whole number.": lambda g: int(right(g)),
-        "The search never goes above 1.": lambda g: min(1, right(g)),
     }
 
 
@@ -84,19 +81,6 @@ scaling = Exercise(
 )
 
 
-class NotedSGD(optim.SGD):
-    """SGD with a learning rate of 1, whose steps are among a case's events."""
-
-    def __init__(self, case: Case, parameters: list[mg.Tensor]) -> None:
-        super().__init__(parameters, lr=1.0)
-        self.case = case
-
-    def step(self) -> None:
-        """Note the step, and make it."""
-        self.case.note("step")
-        super().step()
-
-
 class Window:
     """Two parameters, and losses whose gradients are known, and underflow unless scaled."""
 
@@ -105,7 +89,7 @@ class Window:
     def __init__(self, case: Case) -> None:
         self.case, self.k, self.scale = case, case.integer(3, 5), 2.0 ** case.integer(32, 36)
         self.parameters = [mg.zeros(2, requires_grad=True) for _ in range(2)]
-        self.optimizer = NotedSGD(case, self.parameters)
+        self.optimizer = optim.SGD(self.parameters, lr=1.0)
         self.scheduler = optim.lr_scheduler.StepLR(self.optimizer, 1, 0.5)
 
     def run(self, answer: Any, max_norm: float, spoil: Any = 1) -> Any:
@@ -142,31 +126,19 @@ class Window:
         mistakes = {
             "The gradients were not unscaled.": direction * min(max_norm, self.scale),
             "It was clipped before it was unscaled.": direction * max_norm / self.scale,
-            "It was unscaled twice.": mean / self.scale,
             "It is not divided by k.": mean * self.k,
-            "It is divided by k twice.": mean / self.k,
             "It was not clipped, or only after the step.": mean,
             "It was clipped before it was divided by k.": right / self.k if is_clipped else right,
             "The scheduler advanced before the step.": right / 2,
         }
-        last = "Only the last micro-batch is in it"
+        cause = "It was cleared or unscaled inside the window, which erased the earlier ones."
         if order.count("backward") == 1:
-            mistakes[f"{last}: backward is called only once."] = self.slopes[-1] / self.k
-        elif "step" in order and "clear" in order[order.index("backward") : order.index("step")]:
-            mistakes[f"{last}: the gradients are cleared inside the window."] = (
-                self.slopes[-1] / self.k
-            )
-        else:
-            mistakes[
-                "It was unscaled inside the window, which erased the earlier micro-batches."
-            ] = self.slopes[-1] / self.k
-        if order.count("step") > 1:
-            raise Wrong(
-                f"it steps {times(order.count('step'))}. A window has one update, at its end."
-            )
-        if order.count("clip") > 1 and not any(
-            close(moved, x, 2e-3) for x in (right, *mistakes.values())
-        ):
+            cause = "Backward is called only once."
+        mistakes[f"Only the last micro-batch is in it. {cause}"] = self.slopes[-1] / self.k
+        if (steps := order.count("step")) > 1:
+            raise Wrong(f"it steps {times(steps)}. A window has one update, at its end.")
+        is_known = any(close(moved, x, 2e-3) for x in (right, *mistakes.values()))
+        if order.count("clip") > 1 and not is_known:
             raise Wrong(
                 "it clips each parameter by itself, or inside the window. Clip once, when the sum "
                 "is complete and unscaled."
@@ -178,27 +150,23 @@ class Window:
 
     def why_still(self, order: list[str]) -> str:
         """Why a window that fits has not moved the weights."""
-        if "backward" not in order:
-            return "`backward()` is never called."
-        if "step" not in order:
+        if "backward" in order and "step" not in order:
             return (
                 "`optimizer.step()` was never called. No gradient overflows here, unless the "
                 "losses are multiplied by more than the scale: check the test for it."
             )
-        if [what for what in order[: order.index("step")] if what != "clip"][-1:] == ["clear"]:
-            return "The gradients were cleared before the step."
-        return "The gradients underflowed, because the losses were not multiplied by the scale."
+        before_step = list(takewhile(lambda event: event.what != "step", self.case.events))
+        if [event.what for event in before_step if event.what != "clip"][-1:] != ["backward"]:
+            return why_no_gradient(before_step)
+        return "The gradients were zero. They underflow unless the losses are scaled first."
 
     def expect_ending(self, scale: Any, right: float) -> None:
         """Raise `Wrong` unless the gradients are cleared and the scale returned is `right`."""
         if gradients(self.parameters).any():
             raise Wrong("the gradients were not cleared, so they would spoil the next window.")
-        mistakes = {
-            "After an overflow, return half of the scale.": self.scale,
-            "With no overflow, return the scale as it is.": self.scale / 2,
-            "The statement never doubles it.": self.scale * 2,
-        }
-        expect("the scale returned", scale, right, mistakes)
+        if not close(as_numbers("the scale returned", scale), right):
+            due = "half of the scale after an overflow, and the scale as it is otherwise"
+            raise Wrong(f"it returns {show(scale)}, not {show(right)}. Return {due}.")
 
 
 @scaling.part("a window that fits", points=2, cases=2)
@@ -210,18 +178,10 @@ def _(scaled_window: Any, case: Case) -> None:
 def _(scaled_window: Any, case: Case) -> None:
     window, large = Window(case), 2.0**20
     spoil, kind, cause = [
-        (
-            large,
-            "inf",
-            "Look for both inf and nan, and in `.grad`: the losses themselves may be finite.",
-        ),
+        (large, "inf", "Look for it in `.grad`: the losses themselves may be finite."),
         (math.nan, "nan", "It is skipped for inf, so look for nan too, as `isfinite` does."),
         ([large, 1, 1, 1], "inf", "One entry of one parameter is enough: *all* must be finite."),
-        (
-            [1, 1, 1, -large],
-            "-inf",
-            "It is in the last parameter only. Test every entry of every one.",
-        ),
+        ([1, 1, 1, -large], "-inf", "It is in the last parameter only. Test all, for either sign."),
     ][case.index]
     scale = window.run(scaled_window, 100.0, spoil)
     if window.weights().any():
@@ -243,6 +203,8 @@ def _why_not_carried(add_update: Any) -> str:
         return [float(result[0][0]) * 1024 - 1024, float(result[1][0]) * 1024]
 
     _, lost = once(0, 0.25)
+    if lost == 1024:
+        return "The two results are the wrong way round. Return `(w, leftover)`."
     if lost == 0:
         return "`leftover` stays 0, so what rounding throws away is lost. Keep that part in it."
     moved, after = once(lost, 0.25)
@@ -268,9 +230,7 @@ def _(add_update: Any, case: Case) -> None:
     updates = (case.rng.uniform(0, 4e-4, (1000, 8)) * case.rng.choice([-1, 1], 8)).astype("f2")
     state = start.copy(), np.zeros(8, np.float16)
     for update in updates:
-        state = add_update(*state, update.copy())
-        if not isinstance(state, tuple) or [np.shape(x) for x in state] != [(8,), (8,)]:
-            raise Wrong(f"return the pair of arrays (w, leftover), not {show(state, 2)}.")
+        state = unpack(add_update(*state, update.copy()), "w", "leftover")
         if any(x.dtype != np.float16 for x in state):
             raise Wrong("both results must be float16. Nothing may be stored in float32.")
     right = start + updates.sum(axis=0, dtype=np.float64)
@@ -278,6 +238,4 @@ def _(add_update: Any, case: Case) -> None:
         fault = f"after 1,000 updates a weight is off by {np.abs(state[0] - right).max():.2g}."
         if close(state[0], start, 0.02):
             fault = "the weights have hardly moved: the updates were rounded away."
-        if close(state[1], right, 0.02):
-            raise Wrong("the two results are the wrong way round. Return `(w, leftover)`.")
         raise Wrong(f"{fault} {_why_not_carried(add_update)}")

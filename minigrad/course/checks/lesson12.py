@@ -9,53 +9,10 @@ import numpy as np
 
 from minigrad.course.checking.case import Case, Wrong
 from minigrad.course.checking.exercise import Exercise
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-    numbers,
-)
-from minigrad.course.checking.words import show
+from minigrad.course.checking.ranks import on_rank_0
+from minigrad.course.checking.values import close, expect, numbers, wrong_kind
 
 weighting = Exercise("12.1", "The mean over all the ranks", answer="global_mean")
-
-
-def _on_rank_0(answer: Any, means: np.ndarray, counts: list[int]) -> Any:
-    """What `answer` returns on rank 0. All ranks are run again for each all-reduce in turn."""
-
-    class Waiting(BaseException):
-        pass
-
-    def run(rank: int) -> tuple[bool, Any]:
-        known = iter(sums)
-
-        def all_reduce(value: Any) -> Any:
-            for total in known:
-                return total.copy()
-            raise Waiting(numbers(value))
-
-        try:
-            return False, answer(means[rank].copy(), counts[rank], all_reduce)
-        except Waiting as waiting:
-            return True, waiting.args[0]
-
-    sums: list[np.ndarray] = []
-    while len(sums) < 20:
-        waiting, values = zip(*map(run, range(len(counts))))
-        if not any(waiting):
-            return values[0]
-        if not all(waiting):
-            raise Wrong(
-                "one rank returned while the others wait in `all_reduce`: a deadlock. Every rank "
-                "must make every call, even with no samples."
-            )
-        if len(shapes := {value.shape for value in values}) > 1:
-            raise Wrong(
-                f"the ranks handed `all_reduce` different shapes, {sorted(shapes)}. One with "
-                "nothing to add sends zeros of the same shape as the others."
-            )
-        sums.append(np.sum(values, axis=0))
-    raise Wrong("there are too many calls of `all_reduce`. Two are enough.")
 
 
 def _expect_mean(answer: Any, case: Case, counts: list[int]) -> None:
@@ -73,13 +30,9 @@ def _expect_mean(answer: Any, case: Case, counts: list[int]) -> None:
         ),
         "It is the sum over all the samples, never divided by their number.": right * sum(counts),
         "It is divided by the number of ranks, not of samples.": right * sum(counts) / len(counts),
-        "It is divided by the number of ranks as well as by the samples.": right / len(counts),
         "It is this rank's own gradient. Sum over the ranks with `all_reduce`.": means[0],
-        "It is this rank's share alone. The shares must go through `all_reduce` too.": (
-            means[0] * counts[0] / sum(counts)
-        ),
     }
-    got = as_numbers("the gradient", _on_rank_0(answer, means, counts))
+    got, _ = on_rank_0(answer, list(zip(means, counts)), most=20)
     if 0 in counts and np.isnan(got).any():
         raise Wrong(
             "the gradient holds nan. The empty rank's nan reaches the sum, since 0 × nan is nan: "
@@ -120,7 +73,7 @@ def _(reduce_in_buckets: Any, case: Case) -> None:
 
     got = reduce_in_buckets([array.copy() for array in arrays], limit, all_reduce)
     if not isinstance(got, list | tuple):
-        raise Wrong(f"return a list of arrays, not {show(got)}.")
+        raise wrong_kind(got, "a list of arrays")
     if len(got) != len(arrays):
         cause = "One is lost where a new bucket starts, or where it is too large for any."
         if len(got) > len(arrays):
@@ -135,17 +88,12 @@ def _(reduce_in_buckets: Any, case: Case) -> None:
         mistakes = {
             "It was never summed. Use what `all_reduce` returns.": array,
             "It is still flat. Give each array its own shape back.": 3 * array.ravel(),
-            "It was summed twice.": 9 * array,
         }
         if any(close(got[i], 3 * other) for other in arrays if other is not array):
             mistakes["It is another array's sum. Keep the list's order."] = got[i]
         elif np.shape(got[i]) == array.shape and np.isin(got[i], everything).all():
-            mistakes[
-                "It is cut from the wrong place. Move the offset on by each array's `size`."
-            ] = got[i]
+            mistakes["It is cut from the wrong place. Move the offset on by each `size`."] = got[i]
         expect(f"array {i}", got[i], 3 * array, mistakes)
-    if 0 in sent:
-        raise Wrong("an empty bucket is sent. Send one only if it holds an array.")
     if (largest := max(set(sent) - {array.nbytes for array in arrays}, default=0)) > limit:
         cause = "Ask whether an array fits, with all that is in the bucket, before you add it."
         if len(sent) == 1:
@@ -161,7 +109,7 @@ def _(reduce_in_buckets: Any, case: Case) -> None:
         starts = [s for s in range(end) if ends[end] - ends[s] <= limit or s == end - 1]
         fewest.append(1 + min(fewest[start] for start in starts))
     if len(sent) > fewest[-1]:
-        cause = "Start the count of bytes again with each new bucket."
+        cause = "Does the count of bytes start again with each bucket? Is an empty one sent?"
         if len(sent) >= len(arrays):
             cause = "Each array is sent by itself. Join neighbours while they fit."
         elif limit not in sent:
@@ -202,9 +150,8 @@ def _name_the_miscount(answer: Any, shape: tuple[int, ...]) -> None:
     """Give one rank ones and the others zeros. The result says how often that one is counted."""
     size = shape[0]
     marked = np.eye(size)[:, :, None] * np.ones(shape[1])
-    counts = numbers(
-        [_step_together(answer, arrays)[0] for arrays in marked]
-    )  # source, rank, entry
+    # For each source, rank and entry:
+    counts = numbers([_step_together(answer, arrays)[0] for arrays in marked])
     if (counts == 1).all():
         raise Wrong(
             "each sum has every rank's share, but pieces are mixed up: one is added to, or stored "

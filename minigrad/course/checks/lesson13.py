@@ -11,9 +11,7 @@ import numpy as np
 import minigrad as mg
 from minigrad import models, nn, optim
 from minigrad.course.checking.case import Case, Wrong, details
-from minigrad.course.checking.chains import (
-    NO_CHECKPOINT,
-)
+from minigrad.course.checking.chains import NO_CHECKPOINT
 from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import (
     Run,
@@ -21,13 +19,9 @@ from minigrad.course.checking.memory import (
     expect_memory,
     measure,
     measure_backward,
+    weights,
 )
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-    numbers,
-)
+from minigrad.course.checking.values import UNITS, as_numbers, close, expect, numbers
 from minigrad.course.checking.words import counted, show, spans, times
 from minigrad.course.dates import PADDING
 from minigrad.nn import functional as F
@@ -52,21 +46,14 @@ def _(floor_bytes: Any, case: Case) -> None:
     slots = [slot for state in optimizer.state.values() for slot in state.values()]
     right = weights + grads + sum(4 * s.numel() for s in slots if isinstance(s, mg.Tensor))
     mistakes = {
-        "It counts numbers, not bytes: a float32 takes 4.": right / 4,
         "It counts the weights alone. Training adds gradients and AdamW's state.": weights,
         "AdamW's state is missing: two more numbers for each trained weight.": weights + grads,
         "One copy is missing: there is a gradient, and AdamW keeps two means.": right - grads,
-        "One copy too many: a weight, its gradient and two means make four.": right + grads,
-        "That is 8 bytes for each number. A float32 takes 4.": right * 2,
-        "It counts AdamW's state alone.": 2 * grads,
         "A frozen parameter has no gradient and no state.": 4 * weights,
         "A frozen parameter has no gradient either.": 2 * weights + 2 * grads,
-        "A frozen parameter has no state either.": 3 * weights + grads,
-        "The test is the wrong way round: the frozen ones are stored just once.": 4 * weights
-        - 3 * grads,
         "A frozen parameter still has to be stored.": 4 * grads,
     }
-    expect("the floor", got, right, mistakes, tolerance=0)
+    expect("the floor", got, right, mistakes, tolerance=0, factors=UNITS)
 
 
 class Lines:
@@ -82,32 +69,21 @@ class Lines:
         for row in range(self.ROWS // 2):
             self.y[row] = row % 2  # unlike the long lines, so that a wrong weighting shows
             self.y[row, case.integer(4, 12) :] = PADDING
-        self.start, self.attempts = self.weights(), 0
+        self.start = weights(self.model)
         self.sizes: list[int] = []  # the rows of each attempt's first micro-batch
-        self.last_rows, self.retried_in_except = self.ROWS, False
+        self.retried_in_except = False
 
     def loss_fn(self, x: np.ndarray, y: np.ndarray) -> mg.Tensor:
         """The loss on some rows, cut to the longest. It also records how the answer retries."""
-        self.attempts += np.array_equal(x[:1], self.x[:1])  # each starts from the first row
-        self.last_rows = len(x)
-        self.sizes += [len(x)] * np.array_equal(x[:1], self.x[:1])
+        self.sizes += [len(x)] * np.array_equal(x[:1], self.x[:1])  # each starts at the first row
         self.retried_in_except |= isinstance(sys.exception(), mg.OutOfMemoryError)
-        if not len(x) or self.attempts > self.ROWS:
+        if not len(x) or len(self.sizes) > self.ROWS:
             if len(x) and len(set(self.sizes)) == 1:
                 raise Wrong("it tries the same k again and again. Double it after each failure.")
             raise Wrong("it does not give up. When one row at a time fails, raise the error.")
         longest = (y != PADDING).sum(axis=1).max()
         logits = self.model(mg.tensor(x[:, :longest]))
         return F.cross_entropy(logits.flatten(0, 1), mg.tensor(y[:, :longest]).flatten())
-
-    @property
-    def steps(self) -> int:
-        """How often the optimizer has stepped."""
-        return max((state["step"] for state in self.optimizer.state.values()), default=0)
-
-    def weights(self) -> np.ndarray:
-        """All of the model's weights, in one flat array."""
-        return np.concatenate([p.numpy().ravel() for p in self.model.parameters()])
 
     def window(self, k: int, weight: Callable[[np.ndarray], float], upto: int | None = None) -> Any:
         """Measure backward on the first `upto` of `k` micro-batches, each loss times a weight."""
@@ -116,7 +92,7 @@ class Lines:
             for x, y in list(zip(np.array_split(self.x, k), np.array_split(self.y, k)))[:upto]:
                 (self.loss_fn(x, y) * weight(y)).backward()
 
-        run, self.attempts, self.sizes = measure(step, self.model.parameters()), 0, []
+        run, self.sizes = measure(step, self.model.parameters()), []
         return run
 
     def share(self, y: np.ndarray) -> float:
@@ -133,13 +109,18 @@ def _(update_that_fits: Any, case: Case) -> None:
     limit = 1.3 * lines.window(k, lines.share).tape.rise
     right = lines.window(1, lines.share).gradients
     stale = lines.window(2, lines.share, upto=1).gradients
+    means, real = lines.window(k, lambda y: 1 / k).gradients, (lines.y != PADDING).sum()
     mistakes = {
-        "It is a mean of means. Weight each micro-batch by its labels that are not padding.": (
-            lines.window(k, lambda y: 1 / k).gradients
-        ),
+        "It is a mean of means. Weight each micro-batch by its labels that are not padding.": means,
         "A window that failed half-way left its gradients behind. Clear them.": right + stale,
         "No weight moved. Step the optimizer once the window is complete, and clear only before "
         "an attempt or after the step.": 0 * right,
+        "It is a sum of means. Weight each micro-batch by its share of the real labels.": k * means,
+        "It is divided by all the labels, padding included.": right * real / lines.y.size,
+        "It is a sum over the labels, never divided by their number.": right * real,
+        "Only the last micro-batch is in it. Clear before an attempt, not inside it.": (
+            right - lines.window(k, lines.share, upto=k - 1).gradients
+        ),
     }
     ran_out = False
     try:
@@ -156,27 +137,11 @@ def _(update_that_fits: Any, case: Case) -> None:
     if ran_out:
         cause = "Call backward on each micro-batch, and keep no graph from one to the next."
         if max(tried) < k:
-            cause = (
-                f"It only tried k = {spans(tried)}. Catch the error, in forward too, and try again."
-            )
+            cause = f"It only tried k = {spans(tried)}. Catch the error, in forward too, and go on."
         raise Wrong(f"it ran out of memory, though k = {k} fits. {cause}")
-    update = lines.start - lines.weights()
-    if not close(update, right, 1e-3):
-        if lines.steps > 1:
-            raise Wrong(
-                f"it steps {times(lines.steps)}. Step once, when a whole window is complete."
-            )
-        real = (lines.y != PADDING).sum()
-        mistakes |= {
-            "It is a sum of means. Weight each micro-batch by its share of the labels that are not "
-            "padding.": lines.window(k, lambda y: 1).gradients,
-            "It is divided by all the labels, padding included.": right * real / lines.y.size,
-            "It is a sum over the labels, never divided by their number.": right * real,
-            "It is divided by k as well as by the labels.": right / k,
-            "Only the last micro-batch is in it. Clear before an attempt, not inside it.": (
-                right - lines.window(k, lines.share, upto=k - 1).gradients
-            ),
-        }
+    update = lines.start - weights(lines.model)
+    if (steps := max((state["step"] for state in lines.optimizer.state.values()), default=0)) > 1:
+        raise Wrong(f"it steps {times(steps)}. Step once, when a whole window is complete.")
     expect("the update", update, right, mistakes, tolerance=1e-3)
     if got is not None and not close(got, k):
         if tried[-1] == k:
@@ -185,9 +150,7 @@ def _(update_that_fits: Any, case: Case) -> None:
         if any(each & (each - 1) for each in [*tried, int(as_numbers("k", got))]):
             cause = "Double k after each failure, so that it is a power of two."
         elif k in tried:
-            cause = (
-                f"k = {k} fits, but failed here: a graph is kept from one micro-batch to the next."
-            )
+            cause = f"k = {k} fits, but failed here. Is a graph kept across micro-batches?"
         raise Wrong(f"k is {show(got)}, but should be {k}. {cause}")
     expect("k", got, k)
 
@@ -196,14 +159,13 @@ def _(update_that_fits: Any, case: Case) -> None:
 def _(update_that_fits: Any, case: Case) -> None:
     lines = Lines(case)
     limit = 0.7 * lines.window(lines.ROWS, lines.share).tape.rise
-    lines.last_rows = lines.ROWS
     try:
         with mg.memory_limit(rise=limit):
             update_that_fits(lines.loss_fn, lines.optimizer, lines.x, lines.y)
     except mg.OutOfMemoryError:
-        if not np.array_equal(lines.weights(), lines.start):
+        if not np.array_equal(weights(lines.model), lines.start):
             raise Wrong("the weights moved, though no window was completed.") from None
-        if lines.last_rows > 1:
+        if 1 not in lines.sizes:
             raise Wrong("it gave up without trying one row at a time.") from None
     else:
         raise Wrong("no k fits, yet it returned as if it had made an update. Raise the error.")
@@ -219,16 +181,10 @@ def _expect_loss(got: Any, loss: Callable[..., mg.Tensor], ids: np.ndarray, piec
     whole = rows // pieces * pieces
     mistakes = {
         "It is divided by all the labels, padding included.": total / rows,
-        "It is divided by the padding. Count the labels that are *not* padding.": total
-        / (rows - count),
+        "It is divided by the padding. Count the other labels.": total / (rows - count),
         "It is the sum. Divide by the labels that are not padding.": total,
-        "It is divided by the number of slices, not of the labels that are not padding.": total
-        / pieces,
-        "It is divided by the number of slices as well as by the labels.": total / count / pieces,
+        "It is divided by the number of slices, not of the real labels.": total / pieces,
         "The last rows are left out: the rows may not divide evenly.": each[:whole].sum() / count,
-        "The last rows are left out: the rows may not divide evenly. So are their labels.": (
-            each[:whole].sum() / is_real[:whole].sum()
-        ),
     }
     ways = [np.array_split(np.arange(rows), pieces)]
     ways.append(np.split(np.arange(rows), [rows * i // pieces for i in range(1, pieces)]))
@@ -236,20 +192,12 @@ def _expect_loss(got: Any, loss: Callable[..., mg.Tensor], ids: np.ndarray, piec
         ways.append(np.split(np.arange(rows), range(size, rows, size)))
     for slices in ways:
         means = np.array([each[part].sum() / max(1, is_real[part].sum()) for part in slices])
-        lengths = np.array([len(part) for part in slices])
         slips = {
-            "It is a mean of means, and the slices differ in their padding.": means.mean(),
-            "It is a sum of means. Weight each by its share of the labels that are not "
-            "padding.": means.sum(),
-            "Each slice is weighted by its rows, but they differ in their padding.": means
-            @ lengths
-            / rows,
-            'Each slice gives a mean, which is divided again. Use `reduction="sum"`.': means.sum()
-            / count,
+            "It is a mean of means, but slices of equal rows differ in padding.": means.mean(),
+            "It is a sum of means. Weight each by its share of the real labels.": means.sum(),
+            'A mean of each slice is divided again. Use `reduction="sum"`.': means.sum() / count,
             "Only the last slice counts. Add the slices up.": each[slices[-1]].sum() / count,
         }
-        if rows % pieces == 0:
-            del slips["Each slice is weighted by its rows, but they differ in their padding."]
         mistakes |= {cause: value for cause, value in slips.items() if close(got, value, 1e-5)}
     expect("the loss", got, total / count, mistakes)
 
@@ -271,8 +219,6 @@ def _(sliced_loss: Any, case: Case) -> None:
 
     plain = run(lambda: loss(slice(None)))
     yours = run(lambda: sliced_loss(hidden, table, labels, pieces))
-    if details(case.events, "backward"):
-        raise Wrong("it calls `backward()` itself. Return the loss: the check goes backward.")
     if not close(yours.result, plain.result):
         with mg.no_grad():
             _expect_loss(yours.result, loss, ids, pieces)
@@ -286,10 +232,8 @@ def _(sliced_loss: Any, case: Case) -> None:
     if not checkpoints:
         advice = f"{NO_CHECKPOINT} So every slice's logits are stored for backward."
     elif checkpoints < pieces - 1:
-        advice = (
-            f"It makes {counted(checkpoints, 'checkpoint')} for {pieces} pieces. Give each its own."
-        )
-    expect_memory(case, yours, target, plain, advice=advice, slack=1.5, max_recompute=1)
+        advice = f"It makes {counted(checkpoints, 'checkpoint')}. Give each piece its own."
+    expect_memory(case, yours, target, plain, advice, slack=1.5, recompute=1)
 
 
 class Landscape:
@@ -334,42 +278,27 @@ class Landscape:
         mistakes = {
             "It is the cheapest of all, but it is over the budget.": [1, 0],
             "The two are the wrong way round.": best[::-1],
-            "That is what `measure` returned. Return the settings.": (
-                self.rise[best[0] - 1, best[1]],
-                costs.min(),
-            ),
         }
         if np.ravel(got).tolist() in fitting.tolist():
-            mistakes = {
-                f"It fits, but another that fits is cheaper. {self.why_not(best, got)}": got
-            }
+            mistakes = {f"It fits, but another that fits is cheaper. {self.why_not(best)}": got}
         elif np.shape(got) == (2,) and not any(close(got, value) for value in mistakes.values()):
-            mistakes = {
-                "Its rise is over the budget. `measure` gives the rise first, and then the "
-                "cost.": got
-            }
+            mistakes = {"Return settings whose rise, which `measure` gives first, fits.": got}
         expect("(k, level)", got, best, mistakes, tolerance=0)
 
-    def why_not(self, best: np.ndarray, got: Any = None) -> str:
+    def why_not(self, best: np.ndarray) -> str:
         """Why the search did not end at `best`."""
         k, level = best.tolist()
         fits = [pair for pair in self.tried if self.rise[pair[0] - 1, pair[1]] <= self.budget]
         if (k, level) in self.tried:
             if self.rise[k - 1, level] == self.budget:
                 return "A rise that equals the budget fits."
-            if got is not None and tuple(got) == fits[-1]:
-                return "You measured that one, but return the last that fits. Keep the least cost."
-            if got is not None and tuple(got) == fits[0]:
-                return "You measured that one, but return the first that fits. Keep the least cost."
-            return "You measured that one. Of those that fit, return the one of least *cost*."
+            return "You measured it. Return the one of least *cost*, not the first or last to fit."
         if len(fits) == 1 and self.tried[-1] == fits[0]:
             return "The search stops at the first that fits. Go on, and compare their costs."
         if k == 1 and all(pair[0] > 1 for pair in self.tried):
             return "k = 1 is never measured, and k runs from 1."
         if level == 0 and all(pair[1] > 0 for pair in self.tried):
             return "Level 0 is never measured, and the levels run from 0."
-        if level == self.levels - 1 and all(pair[1] < level for pair in self.tried):
-            return f"The highest level, {level}, is never measured."
         if k == self.ks and all(pair[0] < k for pair in self.tried):
             return f"k = {self.ks} is never measured, and k runs up to `ks` itself."
         return (
@@ -402,9 +331,5 @@ def _(cheapest: Any, case: Case) -> None:
     if len(landscape.tried) > (allowed := landscape.ks + landscape.levels):
         raise Wrong(
             f"the right recipe, but after {len(landscape.tried)} trials, and {allowed} are enough. "
-            + (
-                "Some settings are measured more than once."
-                if len(set(landscape.tried)) <= allowed
-                else "Each trial rules out a whole row or a whole column."
-            )
+            "Measure no setting twice: each trial rules out a whole row or a whole column."
         )

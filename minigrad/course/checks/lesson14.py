@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import minigrad as mg
 from minigrad.course.checking.case import Case, Wrong, details
-from minigrad.course.checking.chains import (
-    NO_CHECKPOINT,
-)
+from minigrad.course.checking.chains import NO_CHECKPOINT
 from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import (
     SUBLINEAR,
@@ -21,84 +18,41 @@ from minigrad.course.checking.memory import (
     measure,
     measure_backward,
 )
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-    expect_formula,
-    numbers,
-)
-from minigrad.course.checking.words import counted, show
+from minigrad.course.checking.values import as_numbers, close, expect, numbers, unpack
+from minigrad.course.checking.words import counted
 from minigrad.nn import functional as F
 
-
-def _results(returned: Any, *names: str) -> Any:
-    """The answer's tuple, which must have an item for each name."""
-    if not isinstance(returned, tuple | list) or len(returned) != len(names):
-        raise Wrong(f"return ({', '.join(names)}), not {show(returned)}.")
-    return returned
-
-
 halves = Exercise("14.1", "Two halves of a softmax", answer="combine")
-
-
-def _slips_in_total() -> dict[str, Callable[..., float]]:
-    def total(rule: Callable[[np.ndarray, np.ndarray], float]) -> Callable[..., float]:
-        """`rule` takes the two totals, and how far each one's top is below the new top."""
-        return lambda a, total_a, b, total_b: rule(
-            np.array([total_a, total_b]), max(a, b) - np.array([a, b])
-        )
-
-    either = "total was corrected, but either half may hold the top."
-    return {
-        "The correction is upside down: it should shrink a total.": total(
-            lambda t, d: t @ np.exp(d)
-        ),
-        f"Only the first {either}": total(lambda t, d: t @ np.exp(-d * [1, 0])),
-        f"Only the second {either}": total(lambda t, d: t @ np.exp(-d * [0, 1])),
-        "The totals were summed under different tops. Correct them first.": total(
-            lambda t, d: t.sum()
-        ),
-        "Each total has the other's correction.": total(lambda t, d: t @ np.exp(-d[::-1])),
-        "Only the half that holds the top is counted.": total(lambda t, d: t[d.argmin()]),
-        "The correction is exp of the difference, not the difference.": total(lambda t, d: t @ -d),
-        "The corrections are added up, but must multiply the totals.": total(
-            lambda t, d: np.exp(-d).sum()
-        ),
-        "The new top is not subtracted: that is the sum of exp(score).": (
-            lambda a, total_a, b, total_b: total_a * np.exp(a) + total_b * np.exp(b)
-        ),
-    }
 
 
 @halves.part("the top and the total", points=1, cases=2)
 def _(combine: Any, case: Case) -> None:
     shift = 1000 * case.index
     low, high = case.rng.uniform(0, 1, 6) + shift, case.rng.uniform(1.5, 2.5, 5) + shift
-    first, second = ((part.max(), np.exp(part - part.max()).sum()) for part in (low, high))
-    inputs, right = (
-        [(*first, *second), (*second, *first)],
-        np.exp(np.r_[low, high] - high.max()).sum(),
-    )
-    mistakes = {
+    a, b = ((part.max(), np.exp(part - part.max()).sum()) for part in (low, high))
+    right = np.exp(np.r_[low, high] - high.max()).sum()
+    results = [unpack(combine(*halves), "top", "total") for halves in (a + b, b + a)]
+    mistakes: dict[str, Any] = {
         "It is the larger top, not their sum.": low.max() + high.max(),
-        "It is the larger top, not their mean.": (low.max() + high.max()) / 2,
         "That is the smaller top, and either half may hold the larger.": low.max(),
         "The two results are the wrong way round.": right,
     }
-    for arguments in inputs:
-        top, total = _results(combine(*arguments), "top", "total")
+    for top, total in results:
         expect("the top", top, high.max(), mistakes, 1e-9)
         if not np.isfinite(as_numbers("the total", total)).all():
-            raise Wrong(
-                "exp overflowed on scores near 1,000. Take exp only of a difference of tops."
-            )
-
-    def total_from_combine(*arguments: float) -> Any:
-        return combine(*arguments)[1]
-
-    total_from_combine.__name__ = "the total from combine"
-    expect_formula(total_from_combine, inputs, [right, right], _slips_in_total(), 1e-4)
+            raise Wrong("exp overflowed on scores near 1,000. Take exp only of their differences.")
+    shrink, plain = np.exp(low.max() - high.max()), a[1] + b[1]
+    either = "total was corrected, but either half may hold the top."
+    mistakes = {
+        "The correction is upside down: it should shrink a total.": 2 * [a[1] / shrink + b[1]],
+        f"Only the first {either}": [right, plain],
+        f"Only the second {either}": [plain, right],
+        "The totals were summed under different tops. Correct them first.": [plain, plain],
+        "Each total has the other's correction.": 2 * [a[1] + b[1] * shrink],
+        "Only the half that holds the top is counted.": [b[1], b[1]],
+    }
+    totals = [total for _, total in results]
+    expect("the total, with the larger top second and then first,", totals, 2 * [right], mistakes)
 
 
 causal = Exercise(
@@ -132,7 +86,6 @@ def _slips_in_tiles(q: np.ndarray, k: np.ndarray, v: np.ndarray, size: int) -> d
         return above @ v / below.sum(axis=1, keepdims=True)
 
     rises = "When the running top rises"
-    separate = "Each tile has a softmax of its own, but a row's softmax spans all its tiles"
     return {
         f"{rises}, the total is corrected, but the running mix of values is not.": mix(
             stale, right
@@ -142,8 +95,7 @@ def _slips_in_tiles(q: np.ndarray, k: np.ndarray, v: np.ndarray, size: int) -> d
         ),
         f"{rises}, the earlier total and mix must be corrected, and are not.": mix(stale, stale),
         "Each tile subtracts its own top, so their weights cannot be added up.": mix(apart, apart),
-        f"{separate}. Keep a running top and total.": each @ v,
-        f"{separate}. Their mean will not do.": mix(each, each),
+        "Each tile has a softmax of its own. Keep a running top and total across them.": each @ v,
         "The mix of values is never divided by the total.": right @ v,
     }
 
@@ -188,7 +140,7 @@ def _(causal_attention: Any, case: Case) -> None:
             f"the last {counted(lost, 'row')} of {tokens} are missing. The last tile may be short."
         )
     if got.shape == right.shape and np.isnan(got).any():
-        cause = "A row of a tile is wholly masked, so -inf is subtracted from -inf."
+        cause = "Is a whole row of a tile masked, so that -inf is subtracted from -inf?"
         if np.isnan(got[0]).all() and not np.isnan(got[1]).any():
             cause = "Token 0 sees nothing, so the diagonal is masked too. A query sees its own key."
         elif np.isnan(got[:size]).all() and not np.isnan(got[size:]).any():
@@ -217,10 +169,9 @@ def _(causal_attention: Any, case: Case) -> None:
             f"{products} matrix products, where {runs * (runs + 1)} are enough. Skip the tiles "
             "above the diagonal, which are all masked."
         )
-    with case.leniently():
-        large = [case.normal(8, 4) * 20 for _ in range(3)]
-        if not np.isfinite(numbers(causal_attention(*large, 4))).all():
-            raise Wrong("large scores give nan. Subtract a running top, from -inf, before `exp`.")
+    large = [case.normal(8, 4) * 20 for _ in range(3)]
+    if not np.isfinite(numbers(causal_attention(*large, 4))).all():
+        raise Wrong("large scores give nan. Subtract a running top, from -inf, before `exp`.")
 
 
 selective = Exercise("14.3", "Recompute only what is cheap", answer="gated_layer", forbid=SUBLINEAR)
@@ -259,15 +210,9 @@ def _(gated_layer: Any, case: Case) -> None:
     gate, up, down = layers[0]
     a, b = F.linear(inputs, gate), F.linear(inputs, up)
     mistakes = {
-        "The GELU is on the wrong product: it goes on the one with `gate`.": F.linear(
-            a * F.gelu(b), down
-        ),
-        "The GELU is on the result of the `*`, and should be on one factor.": F.linear(
-            F.gelu(a * b), down
-        ),
+        "The GELU is on the wrong product: it goes on `gate`'s.": F.linear(a * F.gelu(b), down),
+        "The GELU is on the result of the `*`, not on a factor.": F.linear(F.gelu(a * b), down),
         "The GELU is missing.": F.linear(a * b, down),
-        "It uses ReLU for GELU.": F.linear(a.relu() * b, down),
-        "The two are added, and should be multiplied.": F.linear(F.gelu(a) + b, down),
         "The last linear layer is missing.": F.gelu(a) * b,
     }
     got = as_tensor(gated_layer(inputs, gate, up, down))
@@ -304,7 +249,7 @@ def _(loss_and_gradients: Any, case: Case) -> None:
     leaves = [t.detach().requires_grad_() for t in (x, table)]
     (right := F.cross_entropy(F.linear(*leaves), labels)).backward()
     run = measure(lambda: loss_and_gradients(x, table, labels, size), [])
-    loss, grad_x, grad_table = _results(run.result, "loss", "grad_x", "grad_table")
+    loss, grad_x, grad_table = unpack(run.result, "loss", "grad_x", "grad_table")
     undivided = "It is a sum over the rows. Divide by the number of all the rows."
     by_piece = "It is divided by a piece's rows. Divide by the number of all the rows."
     piece = np.arange(rows) // size
@@ -318,32 +263,21 @@ def _(loss_and_gradients: Any, case: Case) -> None:
         "Each piece's mean is divided by all the rows again. Sum over a piece.": 1 / lengths / rows,
         "It is only the last piece's. Add the pieces up.": (piece == pieces - 1) / rows,
         "The short last piece is left out.": (lengths == size) / rows,
-        "The sign is reversed: the logits' gradient is softmax minus 1 at the label.": -np.ones(
-            rows
-        )
-        / rows,
+        "The sign is reversed. It is softmax minus 1 at the label.": -np.ones(rows) / rows,
     }
+    loss = as_numbers("the loss", loss).squeeze()
     expect("the loss", loss, right, {cause: each @ w for cause, w in weightings.items()})
     logits = F.linear(x, table)
     softmax, is_label = numbers(logits.softmax(-1)), labels.numpy()[:, None] == np.arange(512)
-    slips = {cause: (softmax - is_label) * w[:, None] for cause, w in weightings.items()} | {
-        "The 1 at each label was not subtracted.": softmax / rows,
-        "The 1 at each label was added. Subtract it.": (softmax + is_label) / rows,
-        "The softmax is missing: it uses the logits themselves.": (numbers(logits) - is_label)
-        / rows,
-        "The softmax is over the rows. It must be over the vocabulary, the last axis.": (
-            (
-                np.concatenate(
-                    [numbers(logits[i : i + size].softmax(0)) for i in range(0, rows, size)]
-                )
-                - is_label
-            )
-            / rows
-        ),
-        "Every piece uses the first piece's labels.": (softmax - is_label[np.arange(rows) % size])
-        / rows,
-        "It uses the log of the softmax.": (np.log(softmax) - is_label) / rows,
+    by_column = np.concatenate([numbers(part.softmax(0)) for part in logits.split(size)])
+    sums = {
+        "The 1 at each label was not subtracted.": softmax,
+        "The softmax is missing: it uses the logits themselves.": numbers(logits) - is_label,
+        "The softmax is over the rows. It must be over the vocabulary.": by_column - is_label,
+        "Every piece uses the first piece's labels.": softmax - is_label[np.arange(rows) % size],
     }
+    slips = {cause: (softmax - is_label) * w[:, None] for cause, w in weightings.items()}
+    slips |= {cause: total / rows for cause, total in sums.items()}
     for name, got, leaf, product in [
         ("grad_x", grad_x, leaves[0], lambda grad: grad @ numbers(table)),
         ("grad_table", grad_table, leaves[1], lambda grad: grad.T @ numbers(x)),

@@ -18,13 +18,8 @@ from minigrad.course.checking.memory import (
     expect_memory,
     measure_backward,
 )
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-    expect_formula,
-    numbers,
-)
+from minigrad.course.checking.ranks import on_rank_0
+from minigrad.course.checking.values import close, expect, expect_formula, numbers
 from minigrad.course.checking.words import show
 from minigrad.nn import functional as F
 
@@ -36,12 +31,12 @@ def _floor(
     gradient: int = 2,
     state: int = 12,
     frozen_has: tuple[int, int, int] = (1, 0, 0),
-    sharded_from: tuple[int, int, int] = (3, 2, 1),
+    shards: tuple[int, int, int] = (3, 2, 1),
 ) -> Callable[[int, int, int, int], float]:
     """The floor under some beliefs about a weight, its gradient and its state, in that order."""
 
     def floor(trained: int, frozen: int, workers: int, stage: int) -> float:
-        parts = zip((weight, gradient, state), frozen_has, sharded_from)
+        parts = zip((weight, gradient, state), frozen_has, shards)
         return sum(
             size * (trained + frozen * has) / (workers if stage >= first else 1)
             for size, has, first in parts
@@ -52,50 +47,24 @@ def _floor(
 
 def _slips_in_floor() -> dict[str, Callable[..., float]]:
     right, never = _floor(), 9
-
-    def unsharded(bytes_trained: int, bytes_frozen: int, first: int) -> Callable[..., float]:
-        """The right floor, but for some bytes that stay whole from stage `first` on."""
-        return lambda t, f, workers, stage: (
-            right(t, f, workers, stage)
-            + (stage >= first) * (bytes_trained * t + bytes_frozen * f) * (1 - 1 / workers)
-        )
-
     return {
         "The master weights are missing: the optimizer has 12 bytes, not 8.": _floor(state=8),
         "The optimizer has a master weight and two means, 12 bytes, not 4.": _floor(state=4),
-        "The optimizer's three numbers are float32: 12 bytes, not 6.": _floor(state=6),
         "Weights and gradients are bfloat16: 2 bytes each, not 4.": _floor(4, 4),
-        "Weights and gradients are bfloat16, and the master weights are extra.": _floor(4, 4, 8),
         "A gradient is bfloat16: 2 bytes, not 4.": _floor(gradient=4),
-        "A weight is bfloat16: 2 bytes, not 4.": _floor(weight=4),
         "The gradients are missing.": _floor(gradient=0),
         "A frozen parameter needs no gradient and no state.": _floor(frozen_has=(1, 1, 1)),
         "A frozen parameter needs no gradient.": _floor(frozen_has=(1, 1, 0)),
-        "A frozen parameter needs no state.": _floor(frozen_has=(1, 0, 1)),
         "A frozen parameter still has its weight.": _floor(frozen_has=(0, 0, 0)),
-        "Stage 3 shards the frozen weights too.": unsharded(0, 2, 3),
-        "The master weights are part of the state, and are sharded from stage 1.": unsharded(
-            4, 0, 1
+        "Stage 3 shards the frozen weights too.": (
+            lambda t, f, workers, stage: right(t, 0, workers, stage) + 2 * f
         ),
-        "Each stage shards what the next one should. Stage 0 shards nothing.": _floor(
-            sharded_from=(2, 1, 0)
-        ),
-        "Each stage shards what the one before should.": _floor(sharded_from=(never, 3, 2)),
-        "Stage 1 shards the state, and stage 2 the gradients. You swap them.": _floor(
-            sharded_from=(3, 1, 2)
-        ),
-        "Stage 2 shards the gradients, and stage 3 the weights. You swap them.": _floor(
-            sharded_from=(2, 3, 1)
-        ),
-        "Stage 1 shards the state, and stage 3 the weights. You swap them.": _floor(
-            sharded_from=(1, 2, 3)
-        ),
-        "Stage 1 shards less than that: only the state.": _floor(sharded_from=(3, 1, 1)),
-        "Stage 2 shards less than that: the weights stay whole.": _floor(sharded_from=(2, 2, 1)),
-        "Stage 2 shards more than that: the gradients too.": _floor(sharded_from=(3, 3, 1)),
-        "Stage 3 shards more than that: the weights too.": _floor(sharded_from=(never, 2, 1)),
-        "Stage 1 shards only the state, not everything.": _floor(sharded_from=(1, 1, 1)),
-        "Stage 0 shards nothing.": _floor(sharded_from=(3, 2, 0)),
+        "Each stage shards what the one before should.": _floor(shards=(never, 3, 2)),
+        "Stage 1 shards the state, and 2 the gradients. You swap them.": _floor(shards=(3, 1, 2)),
+        "Stage 1 shards the state, and 3 the weights. You swap them.": _floor(shards=(1, 2, 3)),
+        "Stage 1 shards less than that: only the state.": _floor(shards=(3, 1, 1)),
+        "Stage 3 shards more than that: the weights too.": _floor(shards=(never, 2, 1)),
+        "Stage 1 shards only the state, not everything.": _floor(shards=(1, 1, 1)),
         "Each stage shards only its own part, but it keeps the sharding of the stages before.": (
             lambda t, f, workers, stage: (
                 right(t, f, workers, 0) - [0, 12 * t, 2 * t, 2 * (t + f)][stage] * (1 - 1 / workers)
@@ -135,9 +104,8 @@ def _(quantized_linear: Any, case: Case) -> None:
         return F.linear(x, levels.float() * scale)
 
     x, whole, scale = numbers(inputs), numbers(levels[0]), numbers(scales[0])
-    by_column = "Each scale belongs to a row of the weight, not to a column."
     mistakes = {
-        by_column: x @ (whole * scale.T).T,
+        "Each scale belongs to a row of the weight, not to a column.": x @ (whole * scale.T).T,
         "The scale is left out.": x @ whole.T,
         "It divides by the scale. Multiply.": x @ (whole / scale).T,
         "The weight is not transposed: `F.linear(x, w)` is `x @ w.T`.": x @ (whole * scale),
@@ -155,9 +123,7 @@ def _(quantized_linear: Any, case: Case) -> None:
         quantized_linear(inputs, levels[0], scales[0]).backward(grad)
         mistakes = {
             "Your backward leaves the scale out.": numbers(grad) @ whole,
-            "Your backward transposes the weight. It is `grad @ weight`.": numbers(grad)
-            @ (whole * scale).T,
-            by_column: numbers(grad) @ (whole * scale.T),
+            "Backward is `grad @ weight`, with no transpose.": numbers(grad) @ (whole * scale).T,
         }
         expect("the gradient of x", inputs.grad, numbers(grad) @ (whole * scale), mistakes)
     expect_gradients(yours, right)
@@ -168,36 +134,19 @@ def _(quantized_linear: Any, case: Case) -> None:
             "stored. Both make it and use it inside."
         )
     target = run(lambda *arguments: mg.checkpoint(plain, *arguments))
-    expect_memory(case, yours, target, right, advice=advice, slack=1.6, max_recompute=1)
+    expect_memory(case, yours, target, right, advice, slack=1.6, recompute=1)
 
 
 clipping = Exercise("15.3", "Clipping a sharded gradient", answer="clip_shard")
 
 
 def _on_worker_0(clip_shard: Any, shards: list[np.ndarray], limit: float) -> np.ndarray:
-    def sent_by(shard: np.ndarray) -> list[Any]:
-        """What a worker sends. The sum that it gets back in this rehearsal is not the true one."""
-        sent: list[Any] = []
-
-        def all_reduce(value: Any) -> Any:
-            sent.append(value)
-            return value
-
-        clip_shard(shard.copy(), limit, all_reduce)
-        return sent
-
-    sent = [sent_by(shard) for shard in shards]
-    if any(len(values) > 1 for values in sent):
-        raise Wrong("it calls `all_reduce` more than once. Call it exactly once, and keep the sum.")
-    if not all(sent):
-        raise Wrong(
-            "every worker must call `all_reduce` exactly once. No worker knows the whole norm "
-            "alone, and one that stays silent leaves the others waiting for ever."
-        )
-    if any(np.size(values[0]) != 1 for values in sent):
+    got, sums = on_rank_0(clip_shard, [(shard, limit) for shard in shards], most=1)
+    if not sums:
+        raise Wrong("call `all_reduce` exactly once. No worker knows the whole norm alone.")
+    if sums[0].size != 1:
         raise Wrong("send one number, not the shard. The shards hold different parameters.")
-    got = clip_shard(shards[0].copy(), limit, lambda value: sum(values[0] for values in sent))
-    return as_numbers("the shard", got)
+    return got
 
 
 @clipping.part("the clipped shard", points=2, cases=1)
@@ -218,30 +167,15 @@ def _(clip_shard: Any, case: Case) -> None:
         "It added the shards' norms. Add their squares.": clipped(norms.sum()),
         "The square root of the sum is missing.": clipped(norm**2),
         "It is clipped by this shard's own norm. Use the whole gradient's.": clipped(norms[0]),
-        "It takes the root of the sum of the norms. Send their squares.": clipped(
-            norms.sum() ** 0.5
-        ),
         "It sends the mean of the squares. Send their sum.": clipped(norm / len(own) ** 0.5),
-        "It squares the shard's sum. Sum its squares.": clipped(
-            np.linalg.norm(np.sum(shards, axis=1))
-        ),
         "It is never clipped. Return the shard times the factor.": clipped(0),
         "A gradient within the limit must stay as it is.": np.outer(limits / norm, own),
         "The factor is upside down: it is max_norm / norm.": np.where(
             is_over, np.outer(norm / limits, own), own
         ),
-        "It takes the larger of 1 and the factor. Take the smaller.": np.outer(
-            np.maximum(1, limits / norm), own
-        ),
-        "It is divided by the norm, but not multiplied by `max_norm`.": np.where(
-            is_over, own / norm, own
-        ),
         "It asks whether its own shard is over the limit. Ask that of the whole norm.": (
             np.where((limits < norms[0])[:, None], clipped(norm), own)
         ),
-        "Each entry is clamped by itself. Multiply them all by one factor.": [
-            own.clip(-x, x) for x in limits
-        ],
     }
     causes = [cause for cause, values in mistakes.items() if all(map(close, got, values))]
     for yours, right in zip(got, clipped(norm)):
@@ -273,10 +207,6 @@ def _(round_randomly: Any, case: Case) -> None:
                 "Are bits converted as numbers? Use `.view` between float32 and uint32, not "
                 "`.astype`."
             )
-        elif np.isin(went[:, ::2], (0, 1)).all() and (went < 0).any():
-            cause = "It goes wrong only for negative numbers."
-        elif np.isin(went[:, 1:], (0, 1)).all():
-            cause = "One that is a bfloat16 already must stay as it is."
         elif np.isin(went, (0, 1, 2)).all():
             cause = (
                 "Either the noise is too large, or `astype` rounds up again: clear the low 16 bits "
@@ -290,9 +220,7 @@ def _(round_randomly: Any, case: Case) -> None:
         cause = "Draw afresh for each item, with `size=x.shape`."
         if case.rng.bit_generator.state == state:
             cause = "`rng` is never used."
-        elif close(round_randomly(x[:99].copy(), case.rng), got[:99], 0) and close(
-            shares, way.round()
-        ):
+        elif close(shares, way.round()):
             cause += " And the noise must span a whole gap: 2**16 in the bits."
         raise Wrong(f"equal numbers were all rounded the same way. {cause}")
     if not close(shares, way, 0.025):
@@ -301,8 +229,6 @@ def _(round_randomly: Any, case: Case) -> None:
             cause += " The odds are the wrong way round."
         elif close(shares[1:], [0.5] * 3, 0.05):
             cause += " It tosses a fair coin, whatever the distance."
-        elif close(shares[::2], way[::2], 0.05):
-            cause += " It goes wrong only for negative numbers."
         elif shares[1] < 0.02:
             cause += " The noise is too small: it must span a whole gap, 2**16 in the bits."
         raise Wrong(

@@ -7,12 +7,7 @@ from typing import Any
 from minigrad.backends.sizes import format_size
 from minigrad.course.checking.case import Case, Wrong
 from minigrad.course.checking.exercise import Exercise
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-)
-from minigrad.course.checking.words import show
+from minigrad.course.checking.values import UNITS, as_numbers, close, expect, wrong_kind
 
 
 def normal(case: Case, *shape: int) -> Any:
@@ -52,49 +47,18 @@ def _(storage_bytes: Any, case: Case) -> None:
     shared = "A storage that several tensors share is counted more than once"
     # Each list adds one difficulty, so the first that an answer fails says what it lacks.
     lists: list[tuple[str, list[Any], float, dict[str, Any]]] = [
-        (
-            "[x]",
-            [x],
-            size,
-            {
-                "That counts numbers, not bytes.": size / 4,
-                "The storage's size is in bytes already.": 4 * size,
-            },
-        ),
+        ("[x]", [x], size, {"The storage's size is in bytes already.": 4 * size}),
         ("[x.half()]", [x.half()], size / 2, {"Not every dtype takes 4 bytes.": size}),
         ("[x, y]", [x, y], 2 * size, {"Two storages of one size are still two.": size}),
-        (
-            "[x, x]",
-            [x, x],
-            size,
-            {f"{shared}: a view has no bytes of its own, nor has a repeat.": 2 * size},
-        ),
-        (
-            "[x, x.t()]",
-            [x, x.t()],
-            size,
-            {f"{shared}. A view is another object, with the same storage.": 2 * size},
-        ),
-        (
-            "[x[3]]",
-            [x[3]],
-            size,
-            {
-                "That is the view's own size. One row of a tensor keeps the whole storage "
-                "alive.": 32,
-                "A view keeps its base alive, though the base is not in the list.": 0,
-            },
-        ),
-        (
-            "[x, x[3], y[1:]]",
-            [x, x[3], y[1:]],
-            2 * size,
-            {f"{shared}. A view's own `data_ptr()` differs from its storage's.": 3 * size},
-        ),
+        ("[x, x]", [x, x], size, {f"{shared}: a view has no bytes of its own.": 2 * size}),
+        ("[x, x.t()]", [x, x.t()], size, {f"{shared}. A view is another object.": 2 * size}),
+        ("[x[3]]", [x[3]], size, {"One row of a tensor keeps the whole storage alive.": 32}),
+        ("[x, x[3]]", [x, x[3]], size, {f"{shared}. A view's `data_ptr()` is its own.": 2 * size}),
+        ("[x, x[3], y[1:]]", [x, x[3], y[1:]], 2 * size, {}),
     ]
     for text, tensors, right, mistakes in lists:
         what = f"with x and y of {size} bytes each, the count for {text}"
-        expect(what, storage_bytes(tensors), right, mistakes, tolerance=0)
+        expect(what, storage_bytes(tensors), right, mistakes, tolerance=0, factors=UNITS)
 
 
 storing = Exercise("16.2", "What forward stores", answer="activation_bytes")
@@ -105,23 +69,19 @@ def _(activation_bytes: Any, case: Case) -> None:
     depth, width, rows = case.integer(3, 6), 16, case.integer(20, 60)
     model, x = network(case, depth, width), normal(case, rows, width)
     one, weights = 4 * rows * width, 4 * width * width * (depth - 1)
+    right = (depth + 1) * one
     mistakes = {
         "It counts the weights, which are stored but are not activations. What a Linear stores is "
-        "a transposed view of its weight, so compare storages, not tensors.": (depth + 1) * one
-        + weights,
+        "a transposed view of its weight, so compare storages, not tensors.": right + weights,
         "A tensor that two ops store is counted twice.": 2 * depth * one,
-        "Tensors that two ops store are counted twice, and the weights are counted too.": (
-            2 * depth * one + weights
-        ),
-        "The input is left out, but the first Linear stores it.": depth * one,
-        "That counts numbers, not bytes.": (depth + 1) * one / 4,
+        "What two ops store is counted twice, and the weights too.": 2 * depth * one + weights,
+        "The input is left out, but the first Linear stores it.": right - one,
         "It subtracts all the parameters' bytes, but not all of them are stored. Leave out just "
-        "the "
-        "storages that are parameters'.": (depth + 1) * one - 4 * width * (width + depth),
+        "the storages that are parameters'.": right - 4 * width * (width + depth),
         "Only one storage is counted. Tell storages apart by identity, not by size.": one,
         "Nothing was stored. Run the model inside the `with` block, with gradients on.": 0,
     }
-    expect("the count", activation_bytes(model, x), (depth + 1) * one, mistakes, tolerance=0)
+    expect("the count", activation_bytes(model, x), right, mistakes, tolerance=0, factors=UNITS)
 
 
 steady = Exercise("16.3", "The peak that lasts", answer="steady_peak")
@@ -155,33 +115,23 @@ def _(steady_peak: Any, case: Case) -> None:
         losses.append((bool(optimizer.state), has_gradients))  # what is alive as it runs
         return mean_square(model, x)
 
-    yours, right = (
-        as_numbers("the peak", steady_peak(model, optimizer, loss_fn, x)),
-        peak_of_a_run(3, 3),
-    )
+    yours = as_numbers("the peak", steady_peak(model, optimizer, loss_fn, x))
+    right = peak_of_a_run(3, 3)
     if close(yours, right, 0.002):
         return
-    weights = sum(p.nbytes for p in model.parameters())
     never = {
         (False, False): "It is the very first micro-batch's, with no gradients and no state.",
         (False, True): "It is the first update's, when Adam has no state yet. Step first.",
         (True, False): "It is a window's first micro-batch's, when no gradient is alive.",
     }
-    if not losses:
-        cause = "`loss_fn` is never called."
-    elif yours > right:
-        cause = "Graphs pile up. Call backward on each micro-batch's loss before the next."
-    elif max(losses) in never:
+    if yours > right:
+        cause = "Do graphs pile up? Call backward on each micro-batch's loss before the next."
+    elif losses and max(losses) in never:
         cause = never[max(losses)]
-    elif right - yours > 2.5 * weights:
-        cause = (
-            "What was alive when the tape began is missing. Return `tape.peak`, not `tape.rise`, "
-            "and give the tape the model and the optimizer."
-        )
     else:
         cause = (
-            "The tape misses the optimizer's state or the gradients. Give it the optimizer, and "
-            "let it cover a micro-batch that runs while both are alive."
+            "Something that is alive is missing. Return `tape.peak`, not `tape.rise`, of a tape "
+            "that has the optimizer, and covers a micro-batch while state and gradients are alive."
         )
     expect("the peak", yours, right, {cause: yours}, tolerance=0.002)
 
@@ -214,9 +164,7 @@ def _(make_it_fit: Any, case: Case) -> None:
 
     answer = make_it_fit(model, loss_fn, x, memory)
     if not callable(answer):
-        raise Wrong(
-            f"it should return a function to use in place of `loss_fn`, not {show(answer)}."
-        )
+        raise wrong_kind(answer, "a function to use in place of `loss_fn`")
     run(answer)  # a first call makes the plan
     tape, yours = run(answer)
     case.tapes = {"plain": plain, "yours": tape}
@@ -224,13 +172,10 @@ def _(make_it_fit: Any, case: Case) -> None:
     expect("the gradient", yours, right, {split: yours} if min(rows) < len(x) else {})
     if tape.peak > memory:
         sizes = f"the peak is {format_size(tape.peak)}, over the {format_size(memory)} allowed."
-        fix = (
-            "A budget bounds only the rise: take all that is alive already away from `memory`, "
-            "`x` and the buffers too."
+        raise Wrong(
+            f"{sizes} {'Nothing was recomputed. ' * (not tape.recompute)}A budget bounds only the "
+            "rise: take all that is alive already away from `memory`, `x` and the buffers too."
         )
-        if not tape.recompute:
-            fix = f"Nothing was recomputed. {fix}"
-        raise Wrong(f"{sizes} {fix}")
     if tape.recompute > 0.3:
         raise Wrong(
             f"it fits, but recomputes {tape.recompute:.2f} of a forward pass, where 0.3 is enough. "

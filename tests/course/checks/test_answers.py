@@ -1,29 +1,18 @@
 """Every exercise, against its solution, its blank, a constant and each known wrong answer."""
 
-import linecache
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
+import numpy as np
 import pytest
-from course_files import BLANKS, SOLUTIONS, edit, known, label, load
+from course_files import BLANKS, SOLUTIONS, answer, known, label
 
 from minigrad.course.checking.exercise import exercises, find, lessons
 
 EXERCISES = [exercise for lesson in lessons() for exercise in exercises(lesson)]
 every_exercise = pytest.mark.parametrize("exercise", EXERCISES, ids=lambda e: label(e.id))
-
-
-def answer(exercise, notebooks=SOLUTIONS, change=None):
-    """An exercise's answer, after a change. As in Jupyter, its source can be looked up."""
-    notebook = load(notebooks[int(exercise.id.split(".")[0])])
-    if change:
-        edit(notebook, change)
-    names = {"__name__": "__main__"}
-    for cell in notebook["cells"]:
-        if cell["id"].endswith(("-given", "-answer")) and cell["id"] != "end-given":
-            name, source = f"<{cell['id']}>", cell["source"]
-            linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-            exec(compile(source, name, "exec"), names)
-    return names[exercise.answer]
 
 
 def every(kind):
@@ -81,8 +70,48 @@ def test_other_right_answer_passes(change):
     exercise = find(change["exercise"])
     mark = exercise.mark(answer(exercise, change=change))
     assert mark.status == "passed", mark.lines
-    warnings = " ".join(line for line in mark.lines if line.startswith("a warning"))
-    assert change["warns"] in warnings if "warns" in change else not warnings
+
+
+def in_other_forms(value):
+    """The same result as students also return it: in another sequence, or as another number."""
+    if isinstance(value, list | tuple):
+        return [list(value), tuple(value), np.array(value)]
+    return 3 * [None] if value is None else [float(value), np.float64(value), np.array(value)]
+
+
+@pytest.mark.parametrize("form", range(3))
+@pytest.mark.parametrize(
+    "id",
+    "1.1 2.4 3.1 3.3 3.4 5.1 5.3 8.1 9.1 9.2 10.2 11.1 11.2 11.3 13.1 13.2 13.4 14.1 15.1".split(),
+    ids=label,
+)
+def test_a_right_result_passes_in_another_form(id, form):
+    solution = answer(find(id))
+    mark = find(id).mark(lambda *arguments: in_other_forms(solution(*arguments))[form])
+    assert mark.status == "passed", mark.lines
+
+
+def untold(*lessons, setup="pass"):
+    """What `diagnoses.py` finds. It runs apart, since it imports the checks in its own way."""
+    script = f"import diagnoses, course_files; {setup}; exit(diagnoses.main({lessons}))"
+    here = Path(__file__).parent
+    script = f"import sys; sys.path += {[str(here), str(here.parent)]}; {script}"
+    run = subprocess.run([sys.executable, "-X", "utf8", "-c", script], capture_output=True)
+    assert run.returncode == bool(run.stderr), run.stderr
+    return run.stderr.decode()
+
+
+@pytest.mark.slow
+def test_every_diagnosis_is_told_to_a_known_wrong_answer():
+    assert not (found := untold()), found
+
+
+@pytest.mark.slow
+def test_a_diagnosis_that_loses_its_wrong_answer_is_found():
+    others = "[a for a in course_files.known('wrong') if a['says'] != 'never used again']"
+    setup = f"others = {others}; course_files.known = lambda kind: others"
+    (found,) = untold("10", setup=setup).splitlines()
+    assert "no known answer is told: A slot is never used again" in found
 
 
 @every_exercise
