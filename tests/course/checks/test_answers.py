@@ -12,6 +12,7 @@ from course_files import BLANKS, SOLUTIONS, answer, known, label
 from minigrad.course.checking.exercise import exercises, find, lessons
 
 EXERCISES = [exercise for lesson in lessons() for exercise in exercises(lesson)]
+PLAIN_RESULTS = "1.1 2.4 3.1 3.3 3.4 5.1 5.3 8.1 9.1 9.2 10.2 11.1 11.2 11.3 13.1 13.2 13.4 14.1"
 every_exercise = pytest.mark.parametrize("exercise", EXERCISES, ids=lambda e: label(e.id))
 
 
@@ -80,11 +81,7 @@ def in_other_forms(value):
 
 
 @pytest.mark.parametrize("form", range(3))
-@pytest.mark.parametrize(
-    "id",
-    "1.1 2.4 3.1 3.3 3.4 5.1 5.3 8.1 9.1 9.2 10.2 11.1 11.2 11.3 13.1 13.2 13.4 14.1 15.1".split(),
-    ids=label,
-)
+@pytest.mark.parametrize("id", PLAIN_RESULTS.split(), ids=label)
 def test_a_right_result_passes_in_another_form(id, form):
     solution = answer(find(id))
     mark = find(id).mark(lambda *arguments: in_other_forms(solution(*arguments))[form])
