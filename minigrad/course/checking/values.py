@@ -100,7 +100,6 @@ def expect_formula(
     right: Sequence[float],
     mistakes: Mapping[str, Callable[..., Any]],
     tolerance: float = 0,
-    factors: Mapping[str, float] | None = None,
 ) -> None:
     """Raise `Wrong` unless `answer` gives the right number for each of `inputs`, simplest first.
 
@@ -121,9 +120,6 @@ def expect_formula(
     ]
     if causes:
         raise _blame(fault, causes)
-    for cause, factor in (factors or {}).items():
-        if close(got, factor * numbers(right), tolerance):
-            raise Wrong(f"{fault} {cause}")
     if all(np.array_equal(value, got[0]) for value in got):
         raise Wrong(f"{fault} It is the same whatever the input. Compute it from the input.")
     raise Unexplained(fault)

@@ -100,9 +100,6 @@ def _why_not_unbroadcast(got: np.ndarray, grad: np.ndarray, shape: tuple) -> str
     ways: dict[str, Callable[..., Any]] = {
         "": np.sum,
         "It is a mean over the copies. The gradients of a value's uses add up.": np.mean,
-        "It is the gradient of the first copy alone. Every copy counts.": lambda x, axes: x[
-            tuple(0 if axis in axes else slice(None) for axis in range(x.ndim))
-        ],
     }
     choices = [c for n in range(grad.ndim + 1) for c in combinations(range(grad.ndim), n)]
     found = [

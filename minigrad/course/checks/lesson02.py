@@ -14,7 +14,7 @@ from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.loops import ROWS, Loop
 from minigrad.course.checking.memory import gradients
 from minigrad.course.checking.shares import STALE
-from minigrad.course.checking.values import as_numbers, close, expect, numbers
+from minigrad.course.checking.values import close, expect, numbers
 from minigrad.course.checking.words import call, show
 
 loop = Exercise("2.1", "The loop", answer="train", watch=True)
@@ -177,6 +177,6 @@ def _(period: Any, case: Case) -> None:
     if not grows:
         angle = abs(np.angle(turn[0]))
         mistakes = _slips_in_period(lr, c, angle)
-        if as_numbers(what, got) % 1 == 0:
+        if got in (np.floor(2 * np.pi / angle), np.ceil(2 * np.pi / angle)):
             mistakes = {"It is rounded, or counts updates. It need not be a whole number.": got}
         expect(what, got, 2 * np.pi / angle, mistakes)

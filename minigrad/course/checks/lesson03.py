@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -38,11 +38,8 @@ OPTIMIZERS = ("sgd", "momentum", "adam")
 def _measured_bytes(case: Case, widths: list[int], name: str) -> int:
     before = mg.memory_allocated()
     model = nn.Sequential(*(nn.Linear(a, b) for a, b in pairwise(widths)))
-    optimizer = (
-        optim.Adam(model.parameters())
-        if name == "adam"
-        else optim.SGD(model.parameters(), lr=0.1, momentum=0.9 if name == "momentum" else 0)
-    )
+    sgd = partial(optim.SGD, lr=0.1, momentum=0.9 if name == "momentum" else 0)
+    optimizer = optim.Adam(model.parameters()) if name == "adam" else sgd(model.parameters())
     model(case.normal(1, widths[0])).sum().backward()
     optimizer.step()
     return mg.memory_allocated() - before
@@ -85,7 +82,7 @@ def _why_not_fixed_bytes(got: np.ndarray, right: np.ndarray, widths: list[int]) 
             f"{got[i] / (4 * total):g} arrays of the parameters' size. There are {arrays[i]:g}, "
             "with the weights and their gradients."
         )
-    if factor := ratio(got, right, 1e-9):
+    if (factor := ratio(got, right, 1e-9)) and not (got % (4 * arrays)).any():
         return f"It counts {factor * total:.6g} parameters, but this model has {total}."
     return None
 
@@ -144,7 +141,8 @@ def _(evaluate: Any, case: Case) -> None:
     }
     sizes = {"the number of batches": n, "the rows of a batch": 512, "all the rows": 512 * n}
     factors = divisions("the number of batches", sizes)
-    expect("the loss", yours.result, each.mean(), mistakes, factors=factors)
+    got = as_numbers("the loss", yours.result).squeeze()
+    expect("the loss", got, each.mean(), mistakes, factors=factors)
     advice = _why_evaluation_grows(case, yours, plain)
     expect_memory(case, yours, target, plain, advice, slack=1.5)
     if not all(p.requires_grad for p in model.parameters()):
@@ -186,8 +184,8 @@ def _counting(how_often: Callable[[str, str], int], inputs: int = 0) -> Callable
 
 
 def _slips_in_kept_bytes(right: Callable[..., int]) -> dict[str, Callable[..., Any]]:
-    def plus(extra: Callable[..., int], sign: int = 1) -> Callable[..., int]:
-        return lambda *arguments: right(*arguments) + sign * extra(*arguments)
+    def plus(extra: Callable[..., int], times: float = 1) -> Callable[..., float]:
+        return lambda *arguments: right(*arguments) + times * extra(*arguments)
 
     def each(*pairs: str) -> Callable[..., int]:
         return _counting(lambda kind, following: f"{kind} {following}" in pairs)
@@ -197,6 +195,8 @@ def _slips_in_kept_bytes(right: Callable[..., int]) -> dict[str, Callable[..., A
 
     freed = "A Linear's output that only a ReLU reads is stored by neither, and is freed."
     return {
+        **{cause: plus(right, factor - 1) for cause, factor in UNITS.items()},
+        "Only the final output is counted. Add up all that are kept.": each("L end", "R end"),
         "The batch is left out: that is for one row.": lambda *given: right(1, *given[1:]),
         f"That is every layer's output, or a ReLU's twice. {freed}": _counting(lambda *_: 1),
         f"That is every layer's output, and the input too. {freed}": _counting(lambda *_: 1, 1),
@@ -235,14 +235,10 @@ def _(kept_bytes: Any, case: Case) -> None:
         widths = case.rng.choice(range(3, 31), len(pattern) + 1, replace=False).tolist()
         layers = [width if kind == "L" else "relu" for width, kind in zip(widths, pattern)]
         inputs.append((case.integer(2, 50), widths[-1], layers))
-    measured = cache(lambda batch, width, layers: _kept(case, batch, width, list(layers)))
-
-    def right(batch: int, width: int, layers: list[Any]) -> int:
-        return measured(batch, width, tuple(layers))
-
+    right = partial(_kept, case)
     rights = [right(*x) for x in inputs]
     try:
-        expect_formula(kept_bytes, inputs, rights, _slips_in_kept_bytes(right), factors=UNITS)
+        expect_formula(kept_bytes, inputs, rights, _slips_in_kept_bytes(right))
     except Unexplained as fault:
         for rule, x, due in zip(PATTERNS.values(), inputs, rights):
             if not close(kept_bytes(*x), due, 0):

@@ -93,13 +93,8 @@ def _why_not_three_levels(case: Case, m: int) -> str:
             f"Your checkpoints are nested {whole.depth} deep, and each level costs a forward pass. "
             "Two are enough: the third level is the layers themselves."
         )
-    made = (
-        f"For {m**3} layers you made {describe_cuts(whole.inner)}, with {describe_cuts(inner)} "
-        "inside."
-    )
-    return (
-        f"{made} There should be m = {m} groups of {m * m} layers, each cut into segments of {m}."
-    )
+    made = f"You made {describe_cuts(whole.inner)}, with {describe_cuts(inner)} inside."
+    return f"{made} There should be m = {m} groups of {m * m} layers, each in segments of {m}."
 
 
 @nesting.part("gradients, memory and recomputation", points=2, cases=2)

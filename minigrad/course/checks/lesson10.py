@@ -34,6 +34,7 @@ def _(softplus_backward: Any, case: Case) -> None:
         "A minus sign is lost: (eʸ − 1) / eʸ is 1 − exp(−y).": -grad * exp_x,
         "It is 1 / (1 + eˣ), which is exp(−y). The slope is 1 minus that.": grad * np.exp(-y),
         "The subtraction is the wrong way round: the slope is 1 − exp(−y).": -grad * slope,
+        "It has a plus where (eʸ − 1) / eʸ has a minus.": grad * (1 + np.exp(-y)),
         "`grad` multiplies only the first term. Are brackets missing?": grad - np.exp(-y),
         "That is the derivative of a sigmoid, from its output.": grad * y * (1 - y),
     }
@@ -138,6 +139,7 @@ def _follow_the_layers(reverse: Any, case: Case) -> None:
     undoing = {
         "`f`'s result is added again. Subtract it.": b + change,
         "The subtraction is the wrong way round: the old `a` is `b - f(a)`.": change - b,
+        "`f`'s result is not subtracted.": b,
         "It is the same `a` again: the layer is not undone, or the pair is not swapped back.": a,
         "`f`'s result is subtracted from `a`. It was added to what is now `b`.": a - change,
     }
@@ -165,6 +167,7 @@ def _follow_the_layers(reverse: Any, case: Case) -> None:
     mistakes = {
         f"{twice}: the one through `f` is missing.": c,
         f"{twice}: `grad_a` is missing.": back,
+        f"{twice}: you subtract.": c - back,
         "The gradients are not swapped back with the pair: the old `a` gets `grad_b`, and the old "
         "`b` gets `grad_a` and what comes through `f`.": d + back,
         "`grad_b` is the same for every layer. Update both gradients as you go.": d,

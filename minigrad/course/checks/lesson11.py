@@ -126,6 +126,7 @@ class Window:
         mistakes = {
             "The gradients were not unscaled.": direction * min(max_norm, self.scale),
             "It was clipped before it was unscaled.": direction * max_norm / self.scale,
+            "It was unscaled twice.": mean / self.scale,
             "It is not divided by k.": mean * self.k,
             "It was not clipped, or only after the step.": mean,
             "It was clipped before it was divided by k.": right / self.k if is_clipped else right,

@@ -30,6 +30,7 @@ def _expect_mean(answer: Any, case: Case, counts: list[int]) -> None:
         ),
         "It is the sum over all the samples, never divided by their number.": right * sum(counts),
         "It is divided by the number of ranks, not of samples.": right * sum(counts) / len(counts),
+        "It is divided by the number of ranks as well as by the samples.": right / len(counts),
         "It is this rank's own gradient. Sum over the ranks with `all_reduce`.": means[0],
     }
     got, _ = on_rank_0(answer, list(zip(means, counts)), most=20)
@@ -99,7 +100,7 @@ def _(reduce_in_buckets: Any, case: Case) -> None:
         if len(sent) == 1:
             cause = "Everything is sent as one."
         elif arrays[2].nbytes < largest and max(sent) <= 4 * limit:
-            cause = f"That is {largest // 4} numbers: count `nbytes`, not `size`."
+            cause = "Do you count `nbytes`, not `size`, and of all that is in the bucket?"
         raise Wrong(
             f"a bucket of several arrays has {largest} bytes, over the limit of {limit}. {cause}"
         )

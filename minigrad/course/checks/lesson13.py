@@ -71,10 +71,11 @@ class Lines:
             self.y[row, case.integer(4, 12) :] = PADDING
         self.start = weights(self.model)
         self.sizes: list[int] = []  # the rows of each attempt's first micro-batch
-        self.retried_in_except = False
+        self.last_rows, self.retried_in_except = self.ROWS, False
 
     def loss_fn(self, x: np.ndarray, y: np.ndarray) -> mg.Tensor:
         """The loss on some rows, cut to the longest. It also records how the answer retries."""
+        self.last_rows = len(x)
         self.sizes += [len(x)] * np.array_equal(x[:1], self.x[:1])  # each starts at the first row
         self.retried_in_except |= isinstance(sys.exception(), mg.OutOfMemoryError)
         if not len(x) or len(self.sizes) > self.ROWS:
@@ -117,8 +118,9 @@ def _(update_that_fits: Any, case: Case) -> None:
         "an attempt or after the step.": 0 * right,
         "It is a sum of means. Weight each micro-batch by its share of the real labels.": k * means,
         "It is divided by all the labels, padding included.": right * real / lines.y.size,
+        "It is divided by k as well as by the labels.": right / k,
         "It is a sum over the labels, never divided by their number.": right * real,
-        "Only the last micro-batch is in it. Clear before an attempt, not inside it.": (
+        "Only the last micro-batch is in it. Go backward on each, and do not clear in between.": (
             right - lines.window(k, lines.share, upto=k - 1).gradients
         ),
     }
@@ -159,13 +161,14 @@ def _(update_that_fits: Any, case: Case) -> None:
 def _(update_that_fits: Any, case: Case) -> None:
     lines = Lines(case)
     limit = 0.7 * lines.window(lines.ROWS, lines.share).tape.rise
+    lines.last_rows = lines.ROWS
     try:
         with mg.memory_limit(rise=limit):
             update_that_fits(lines.loss_fn, lines.optimizer, lines.x, lines.y)
     except mg.OutOfMemoryError:
         if not np.array_equal(weights(lines.model), lines.start):
             raise Wrong("the weights moved, though no window was completed.") from None
-        if 1 not in lines.sizes:
+        if lines.last_rows > 1:
             raise Wrong("it gave up without trying one row at a time.") from None
     else:
         raise Wrong("no k fits, yet it returned as if it had made an update. Raise the error.")
@@ -184,6 +187,7 @@ def _expect_loss(got: Any, loss: Callable[..., mg.Tensor], ids: np.ndarray, piec
         "It is divided by the padding. Count the other labels.": total / (rows - count),
         "It is the sum. Divide by the labels that are not padding.": total,
         "It is divided by the number of slices, not of the real labels.": total / pieces,
+        "It is divided by the number of slices as well as by the labels.": total / count / pieces,
         "The last rows are left out: the rows may not divide evenly.": each[:whole].sum() / count,
     }
     ways = [np.array_split(np.arange(rows), pieces)]

@@ -130,15 +130,11 @@ def _(causal_attention: Any, case: Case) -> None:
         ),
         **_slips_in_tiles(q, k, v, size),
     }
-    got, right = (
-        as_numbers("the result", causal_attention(*inputs, size)),
-        _mix(q, k, v, past, -np.inf),
-    )
+    got = as_numbers("the result", causal_attention(*inputs, size))
+    right = _mix(q, k, v, past, -np.inf)
     lost = tokens % size
     if lost and (close(got, right[:-lost]) or close(got, right * (row[:, :1] < tokens - lost))):
-        raise Wrong(
-            f"the last {counted(lost, 'row')} of {tokens} are missing. The last tile may be short."
-        )
+        raise Wrong(f"it lacks the last {counted(lost, 'row')}. The last tile may be short.")
     if got.shape == right.shape and np.isnan(got).any():
         cause = "Is a whole row of a tile masked, so that -inf is subtracted from -inf?"
         if np.isnan(got[0]).all() and not np.isnan(got[1]).any():

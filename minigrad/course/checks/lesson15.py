@@ -168,6 +168,8 @@ def _(clip_shard: Any, case: Case) -> None:
         "The square root of the sum is missing.": clipped(norm**2),
         "It is clipped by this shard's own norm. Use the whole gradient's.": clipped(norms[0]),
         "It sends the mean of the squares. Send their sum.": clipped(norm / len(own) ** 0.5),
+        "It takes the root of the summed norms. Send their squares.": clipped(norms.sum() ** 0.5),
+        "It takes max(1, factor). Take the smaller.": np.outer(np.maximum(1, limits / norm), own),
         "It is never clipped. Return the shard times the factor.": clipped(0),
         "A gradient within the limit must stay as it is.": np.outer(limits / norm, own),
         "The factor is upside down: it is max_norm / norm.": np.where(
