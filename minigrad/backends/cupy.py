@@ -36,9 +36,6 @@ class CuPyBackend(Backend):
     def download(self, array: Array) -> np.ndarray:
         return self.call(self.module.asnumpy, array)  # which first packs a view, on the card
 
-    def synchronize(self) -> None:
-        self.module.cuda.get_current_stream().synchronize()
-
     def fuse(self, formula: Formula, *arguments: Any) -> None:
         if not (kernel := fused(formula, arguments)):
             return super().fuse(formula, *arguments)

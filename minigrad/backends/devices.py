@@ -109,7 +109,7 @@ class cuda:
     @staticmethod
     def synchronize() -> None:
         """Wait until the GPU has finished; do so before reading a clock."""
-        _open("cuda").xp.synchronize()
+        _open("cuda").xp.cuda.get_current_stream().synchronize()
 
 
 mode.device = _open("cpu")

@@ -45,9 +45,6 @@ class Backend:
         """A copy on the host."""
         return array.copy()
 
-    def synchronize(self) -> None:
-        """Wait for the kernels that were started; NumPy's have finished when they return."""
-
     def chunks(
         self, count: int, item_bytes: int, least_bytes: int = 0, alike: bool = False
     ) -> Iterator[slice]:

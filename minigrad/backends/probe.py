@@ -86,11 +86,6 @@ def probe(kernel: Any, arrays: Sequence[Array], xp: Backend) -> Cost:
     return remember(_costs, 4096, key, lambda: _measure(kernel, arrays, meta_like(xp)))
 
 
-def predict(kernel: Any, arrays: Sequence[Array], xp: Backend) -> list[Array]:
-    """What a kernel would return, without running it."""
-    return probe(kernel, arrays, xp).placeholders(arrays)
-
-
 def meta_like(xp: Backend) -> MetaBackend:
     """A new meta backend that predicts `xp`."""
     return (CuPyMetaBackend if xp.like == "cuda" else MetaBackend)(xp.chunk_bytes)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends import Array, Device, allocation_of, mode
-from minigrad.backends.probe import predict
+from minigrad.backends.probe import probe
 
 KIND_MADE_IN = {"backward": "backward", "step": "scratch"}  # and in other phases, "activation"
 
@@ -33,7 +33,7 @@ def run(
         kernel = kernel if device.type == "meta" else partial(kernel, out=spare)
     try:
         if device.type == "meta":
-            returned = predict(kernel, arrays, xp)
+            returned = probe(kernel, arrays, xp).placeholders(arrays)
         elif device.type == "cuda":
             returned = QUIET.copy().run(xp.call, kernel, xp, *arrays)
         elif phase == "backward":  # which is quiet from start to end
