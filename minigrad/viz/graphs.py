@@ -103,7 +103,7 @@ def _describe_tensor_graph(tensor: Any, names: dict[str, Tensor]) -> tuple[Any, 
             raise GraphError(
                 "Backward has freed this graph. Draw it first, or pass `retain_graph=True`."
             )
-        return [*filter(None, node.parents), *(data[b] for b in stored(node) if b in data)]
+        return [*(data[b] for b in stored(node) if b in data), *filter(None, node.parents)]
 
     def label(node: Any) -> str:
         op = None if isinstance(node, Tensor) else node.op

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import symtable
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -177,7 +178,16 @@ def test_every_assert_says_what_it_expected(path):
     assert [ast.unparse(n) for n in nodes if isinstance(n, ast.Assert) and n.msg is None] == []
 
 
-@each(CORE)
+@each(LESSONS[:7])
+def test_a_name_that_passes_between_cells_is_set_in_only_one(path):
+    """Or rerunning one cell would change what another shows."""
+    code = cells(path, "code")
+    setters = Counter(name for cell in code for name in names(cell, ast.Store))
+    passed = {name for cell in code for name in names(cell, ast.Load) - names(cell, ast.Store)}
+    assert not [name for name in passed if setters[name] > 1]
+
+
+@each(LESSONS[:7])
 def test_a_cell_for_trying_values_cannot_fail_an_assert_here_or_later(path):
     code = cells(path, "code")
     (place,) = [i for i, cell in enumerate(code) if "try" in cell["metadata"].get("tags", [])]

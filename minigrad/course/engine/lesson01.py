@@ -25,10 +25,12 @@ class Value:
         self.time = next(clock)
 
     def __add__(self, other):
-        return add(self, other)
+        return add(self, other if isinstance(other, Value) else Value(other))
 
     def __mul__(self, other):
-        return multiply(self, other)
+        return multiply(self, other if isinstance(other, Value) else Value(other))
+
+    __radd__, __rmul__ = __add__, __mul__  # for a number on the left, as in 2 * x
 
 
 def add(a, b):
