@@ -11,7 +11,10 @@ book/exercises: [homework, solutions]
 book/pytorch: [PyTorch, torch]
 book/planning: [sublinear, automatic checkpointing]
 book/your_model:
-  [minigrad advise, Hugging Face, will it fit, minigrad.pytorch, mgt, mgt.advise, mgt.MemoryTape,
+  [CUDA out of memory, out of memory, OOM, OutOfMemoryError, torch.OutOfMemoryError,
+   torch.cuda.OutOfMemoryError, not enough memory, reduce memory, reduce VRAM, save memory,
+   less memory, does not fit, minigrad tape, mgt.save_memory, save_memory,
+   minigrad advise, Hugging Face, will it fit, minigrad.pytorch, mgt, mgt.advise, mgt.MemoryTape,
    mgt.shapes_only, mgt.sublinear]
 book/resuming: [save model, load model, resume, safetensors]
 book/speed: [benchmark, performance]

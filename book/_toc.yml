@@ -3,6 +3,8 @@ root: book/index
 parts:
   - caption: Start
     chapters:
+      - file: book/your_model
+        title: Out of memory? Start here
       - file: book/install
       - file: book/playground
       - file: book/explorer
@@ -33,7 +35,6 @@ parts:
       - file: book/viewer
       - file: book/planning
       - file: book/toolbox
-      - file: book/your_model
       - file: book/resuming
       - file: book/large
       - file: book/pytorch

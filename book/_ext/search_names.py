@@ -1,13 +1,14 @@
 """The names under which the search should find a page first. _static/search.js looks them up.
 
 A page's names are its title, each glossary term whose entry links to it, and the synonyms in
-book/_synonyms.yml.
+book/_synonyms.yml. A term leads to the section of that page which is about it.
 """
 
 from __future__ import annotations
 
 import json
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -34,14 +35,27 @@ def glossary_topics(app: Sphinx) -> Iterator[Topic]:
     for entry in glossary.findall(nodes.definition_list_item):
         terms = list(entry.findall(nodes.term))
         links = [link["refuri"] for link in entry.findall(nodes.reference) if "refuri" in link]
+        names = [term.astext() for term in terms]
         places = [_place(link) for link in links if ".html" in link and "://" not in link]
-        places.append((GLOSSARY, "#" + terms[0]["ids"][0]))
-        yield Topic([term.astext() for term in terms], places)
+        places = [(page, anchor or _section(app, page, names)) for page, anchor in places]
+        yield Topic(names, [*places, (GLOSSARY, "#" + terms[0]["ids"][0])])
 
 
 def _place(link: str) -> tuple[str, str]:
     page, anchor = link.split(".html")
     return posixpath.normpath(posixpath.join(posixpath.dirname(GLOSSARY), page)), anchor
+
+
+def _section(app: Sphinx, page: str, names: list[str]) -> str:
+    """The anchor of the first section that has a name in its heading, or else in bold."""
+    named = re.compile("|".join(rf"\b{re.escape(name)}s?\b" for name in names), re.IGNORECASE)
+    tree = app.env.get_doctree(page)
+    for words in [*tree.findall(nodes.title), *tree.findall(nodes.strong)]:
+        if named.search(words.astext()):
+            while not isinstance(words, nodes.section):
+                words = words.parent
+            return "" if words.parent is tree else "#" + words["ids"][0]
+    return ""
 
 
 def topics(app: Sphinx) -> list[Topic]:
@@ -58,7 +72,7 @@ def topics(app: Sphinx) -> list[Topic]:
             known[key].names += names
         else:
             logger.warning(f"_synonyms.yml: {key!r} is no page, and begins no glossary entry.")
-    return [*terms.values(), *pages.values()]
+    return [*pages.values(), *terms.values()]  # of two that fit alike, the first is listed first
 
 
 def add_to_search(app: Sphinx, page: str, *context: Any) -> None:

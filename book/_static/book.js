@@ -24,3 +24,27 @@ document.addEventListener("DOMContentLoaded", () => {
     frame.append(button, scroller);
   }
 });
+
+// A phone shows no scrollbar, so code, output, a table or a formula that is too wide would look cut
+// off. It says that it scrolls, and fades out at the edge that has more.
+addEventListener("load", async () => {
+  await window.MathJax?.startup?.promise;
+  const mark = (box) => {
+    box.classList.toggle("scrolls", box.scrollWidth > box.clientWidth + 2);
+    box.classList.toggle("at-end", box.scrollLeft + box.clientWidth >= box.scrollWidth - 2);
+  };
+  // Marking changes a box's height, which must wait until the observer has finished.
+  const observer = new ResizeObserver((seen) => requestAnimationFrame(() => seen.forEach(({ target }) => mark(target))));
+  const boxes = "pre, div.math mjx-container, .pst-scrollable-table-container, .text_html";
+  for (const box of document.querySelectorAll(`article :is(${boxes})`)) {
+    observer.observe(box);
+    box.addEventListener("scroll", () => mark(box));
+  }
+});
+
+// Paper has no click, so the answers to the predictions are printed.
+addEventListener("beforeprint", () => {
+  const closed = document.querySelectorAll("details:is(.answer, .asserts):not([open])");
+  for (const fold of closed) fold.open = true;
+  addEventListener("afterprint", () => closed.forEach((fold) => (fold.open = false)), { once: true });
+});

@@ -23,10 +23,15 @@
   function topics(query) {
     const fits = TOPICS.map(({ names }) => Math.max(...names.map((name) => fit(name, query))));
     const best = Math.max(1, ...fits);
-    const { docnames, titles } = Search._index;
+    const { docnames, titles, alltitles } = Search._index;
     return TOPICS.filter((_, i) => fits[i] === best)
       .flatMap(({ places }) => places)
-      .map(([page, anchor]) => [page, titles[docnames.indexOf(page)], anchor, null]);
+      .map(([page, anchor]) => {
+        const at = docnames.indexOf(page);
+        const isHere = ([file, id]) => file === at && `#${id}` === anchor;
+        const heading = Object.keys(alltitles).find((title) => alltitles[title].some(isHere));
+        return [page, heading ? `${titles[at]} > ${heading}` : titles[at], anchor, null];
+      });
   }
 
   // The API's entries with the query's last name. `mg.checkpoint` and `torch.utils.checkpoint` both

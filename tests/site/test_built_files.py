@@ -67,8 +67,30 @@ def test_each_prediction_is_in_view_and_its_code_output_and_explanation_are_fold
         fold = prediction.find_next(class_="cell").find_parent("details", class_="answer")
         assert fold and not fold.has_attr("open"), prediction.text
         assert fold.find(class_="cell_output"), prediction.text
-        after = fold.find_next_sibling()
-        assert after is None or after.name == "section" or after in predictions, prediction.text
+        assert fold.find("p", recursive=False) or fold.find("ul"), prediction.text
+    for fold in article.select("details:is(.answer, .asserts)"):
+        assert "Try it." not in fold.text
+
+
+@pytest.mark.parametrize(
+    ("lesson", "words"),
+    [
+        ("05_checkpoints", r"\sqrt{n}"),  # in a formula on a line of its own: the derivation
+        ("14_attention_and_logits", "class TiledAttention"),
+        ("16_your_pytorch_model", "../book/your_model.html"),
+    ],
+)
+def test_what_a_lesson_goes_on_to_teach_is_not_folded(html, lesson, words):
+    parts = parse(html / "notebooks" / f"{lesson}.html").select("div.math, pre, a")
+    found = [part for part in parts if words in part.get("href", part.text)]
+    assert any(not part.find_parent("details") for part in found)
+
+
+def test_no_assert_gives_a_prediction_away(html):
+    article = parse(html / "notebooks/04_accumulation.html")
+    asserts = [cell for cell in article.select(".cell") if cell.text.lstrip().startswith("assert")]
+    after = [cell for cell in asserts if cell.find_parent("section").find(class_="predict")]
+    assert len(after) > 3 and all(cell.find_parent("details") for cell in after)
 
 
 def test_every_lesson_is_in_the_menu_with_its_figures_and_its_exercises(html):

@@ -8,11 +8,14 @@ LOOK = """async () => {
     await window.MathJax?.startup?.promise;
     const all = (selector) => [...document.querySelectorAll(`article ${selector}`)];
     all("details").forEach((e) => (e.open = true));
+    for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
     const width = document.documentElement.clientWidth;
     const scrolls = (e) => e.tagName !== "ARTICLE" &&
         (/auto|scroll/.test(getComputedStyle(e).overflowX) || scrolls(e.parentElement));
     const cut = all(":is(p, li, img, table, pre, dt, h1, h2, mjx-container > svg)")
         .filter((e) => e.getBoundingClientRect().right > width + 1 && !scrolls(e));
+    const silent = all(":not(.scroller, .scrolls, mjx-container *, .highlight span)").filter((e) =>
+        /auto|scroll/.test(getComputedStyle(e).overflowX) && e.scrollWidth > e.clientWidth + 2);
     const unset = all(".math").filter((e) => !e.querySelector("mjx-container svg") ||
         e.querySelector('[data-mjx-error], [data-mml-node="mtext"][fill="red"]'));
     const mute = all("img").filter((e) => e.alt.split(" ").length < 4);
@@ -30,6 +33,7 @@ LOOK = """async () => {
         faults: [
             ...(document.documentElement.scrollWidth > width ? ["scrolls sideways"] : []),
             ...cut.map((e) => `cut off: ${e.outerHTML.slice(0, 80)}`),
+            ...silent.map((e) => `scrolls, and does not say so: ${e.outerHTML.slice(0, 80)}`),
             ...wide.map((e) => `too wide: ${e.textContent.slice(0, 80)}`),
             ...small.map((e) => `too small to read: ${e.alt}`),
             ...unset.map((e) => `maths not set: ${e.textContent}`),
@@ -43,6 +47,7 @@ LOOK = """async () => {
 SWAP = """async (url) => {
     const other = new DOMParser().parseFromString(await (await fetch(url)).text(), "text/html");
     document.querySelector("article").replaceWith(other.querySelector("article"));
+    dispatchEvent(new Event("load"));
 }"""
 SCROLLBAR = 15  # pixels, which a desktop's browser takes from the page and a headless one does not
 
@@ -80,17 +85,19 @@ def test_on_a_phone_a_wide_figure_scrolls_or_is_shown_whole(page, site, screens)
     assert image.bounding_box()["width"] > screens["phone"]["width"]
 
 
-def test_the_front_page_leads_to_an_exercise_the_playground_and_lesson_1(page, site, screen):
+def test_the_front_page_shows_both_doors_in_its_first_screen(page, site, screen):
     page.goto(site)
     expect(page.locator("article img")).to_have_count(1)
     for name, target in [
-        ("Open the playground", "playground.html"),
         ("Start lesson 1", "../notebooks/01_autograd.html"),
-        ("Solve your first exercise", "../notebooks/exercises/01_autograd.html"),
+        ("Make your PyTorch model fit", "your_model.html"),
+        ("open the playground", "playground.html"),
+        ("solve your first exercise", "../notebooks/exercises/01_autograd.html"),
     ]:
         link = page.get_by_role("link", name=name)
-        expect(link).to_be_in_viewport()
+        expect(link).to_be_in_viewport(ratio=0.99)
         expect(link).to_have_attribute("href", target)
+    expect(page.locator(".bd-docs-nav a").first).to_have_attribute("href", "your_model.html")
     link.click()
     expect(page.locator("article h2").first).to_contain_text("1.1")
     assert not page.faults
@@ -125,3 +132,14 @@ def test_the_answer_to_a_prediction_unfolds_on_a_click(page, site):
     page.locator("details.answer summary").first.click()
     for shown in (code, result, explanation):
         expect(shown).to_be_visible()
+
+
+def test_in_print_every_answer_is_open_and_afterwards_folded_again(page, site):
+    page.goto(site + "notebooks/02_clearing_gradients.html")
+    folds = page.locator("details.answer")
+    folds.first.locator("summary").click()
+    count_open = "() => (window.printed = document.querySelectorAll('.answer[open]').length)"
+    page.evaluate(f"addEventListener('beforeprint', {count_open})")
+    page.pdf()
+    assert page.evaluate("printed") == folds.count() > 2
+    expect(page.locator("details.answer[open]")).to_have_count(1)

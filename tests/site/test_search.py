@@ -13,10 +13,15 @@ FIRST = {
     "book/api/minigrad.Tensor.html#minigrad.Tensor.backward": ["loss.backward()"],
     "book/api/minigrad.nn.html#minigrad.nn.Linear": ["nn.Linear"],
     "book/api/minigrad.nn.functional.html#minigrad.nn.functional.linear": ["F.linear"],
-    "book/your_model.html": ["mgt.sublinear", "minigrad advise"],
     "book/install.html": ["install", "Windows", "colab"],
     "notebooks/02_clearing_gradients.html": ["zero grad", "zero the gradients", "friction"],
-    "notebooks/03_where_memory_goes.html#out-of-memory": [
+    "book/your_model.html": [
+        "mgt.sublinear",
+        "minigrad advise",
+        "CUDA out of memory",
+        "how to reduce memory",
+        "reduce GPU memory usage",
+        "torch.cuda.OutOfMemoryError",
         "OOM",
         "oom",
         "CUDA OOM",
@@ -35,7 +40,9 @@ FIRST = {
     "notebooks/11_half_precision.html": ["AMP", "bf16", "mixed precision training"],
     "notebooks/12_many_workers.html": ["DDP", "allreduce"],
     "notebooks/14_attention_and_logits.html": ["flash attention", "FlashAttention"],
-    "notebooks/15_weights_and_state.html": ["ZeRO", "FSDP", "LoRA on a laptop"],
+    "notebooks/15_weights_and_state.html": ["ZeRO", "FSDP"],
+    "notebooks/15_weights_and_state.html#lora": ["LoRA", "LoRA on a laptop", "QLoRA"],
+    "notebooks/14_attention_and_logits.html#a-running-softmax": ["online softmax"],
 }
 RESULTS = """(query) => Search._performSearch(...Search._parseQuery(query)).reverse()
     .map(([page, , anchor]) => `${page}.html${anchor}`)"""
@@ -44,7 +51,9 @@ RESULTS = """(query) => Search._performSearch(...Search._parseQuery(query)).reve
 def test_a_name_or_a_synonym_finds_its_page_first(page, site):
     page.goto(site + "search.html")
     wanted = {query: place for place, queries in FIRST.items() for query in queries}
-    assert {query: page.evaluate(RESULTS, query)[0] for query in wanted} == wanted
+    found = {query: page.evaluate(RESULTS, query)[0] for query in wanted}
+    # A place with no anchor stands for its page, or any section of it.
+    assert not {q: found[q] for q in found if wanted[q] not in (found[q], found[q].split("#")[0])}
     for query in ["constructor", "mg.", "(", "0.5", "<b>", "no-such-wordd", "the"]:
         page.evaluate(RESULTS, query)  # raises if the search does
     assert not page.faults
@@ -56,9 +65,9 @@ def test_a_reader_can_search_from_any_page(page, site, screen):
     page.keyboard.type("OOM")
     page.keyboard.press("Enter")
     first = page.locator("#search-results li").first
-    expect(first.locator(".context")).to_contain_text("Out of memory")
+    expect(first.locator(".context")).to_be_visible()
     first.get_by_role("link").click()
-    expect(page.get_by_role("heading", name="Out of memory")).to_be_in_viewport()
+    expect(page).to_have_url(re.compile("book/your_model.html"))
     assert not page.faults
 
 
