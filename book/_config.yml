@@ -33,6 +33,9 @@ sphinx:
     # "omitted": the site has none, and none of the instructor's answers to the predictions.
     exercise_solutions: folded
 
+    # The notebooks in notebooks/exercises/ that run in their pages. They may need only NumPy.
+    exercises_in_page: ["0*"]
+
     # The API reference starts from these modules, and follows their `__all__`.
     api_roots:
       - minigrad
@@ -58,6 +61,7 @@ sphinx:
     nb_merge_streams: true
     numfig: false
     project: minigrad
+    html_context: { default_mode: auto } # without it, the theme logs an error on a first visit
     html_copy_source: false # the sources hold the answers; _ext/downloads.py offers copies without
     html_css_files: [book.css]
     html_js_files: [book.js]

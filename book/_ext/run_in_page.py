@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import zipfile
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,10 @@ from sphinx.errors import ExtensionError
 from sphinx.util import logging
 
 import minigrad
+from minigrad.course.checking.exercise import find
 
 PLAYGROUND = "book/playground"
-LESSONS = range(1, 10)  # whose exercises run in the page
+EXERCISES = "notebooks/exercises/"
 LEFT_OUT = "pytorch/", "viz/", "course/commands/", "course/grading/"  # they need other packages
 # The large files, which the progress bar counts.
 DOWNLOADS = "pyodide.asm.mjs", "pyodide.asm.wasm", "python_stdlib.zip", "numpy.zip"
@@ -64,24 +66,22 @@ def add_runtime(app: Sphinx) -> None:
     runtime.update(folder=f"runtime/{folder.name}/", sizes=sizes, packages=["numpy.zip", ours.name])
 
 
-def lesson_of(page: str) -> int | None:
-    """The lesson whose exercises this page has, if it has any."""
-    match = re.fullmatch(r"notebooks/exercises/(\d+)_\w+", page)
-    return int(match[1]) if match else None
+def can_run(page: str, patterns: list[str]) -> bool:
+    """Whether this page's code runs in the browser. `patterns` is `exercises_in_page`."""
+    return page == PLAYGROUND or any(fnmatch(page, EXERCISES + each) for each in patterns)
 
 
 def pages_to_rewrite(app: Sphinx, env: Any) -> list[str]:
     """A page names the runtime's files, which may have changed although the page has not."""
-    return [page for page in env.found_docs if page == PLAYGROUND or lesson_of(page)]
+    return [page for page in env.found_docs if can_run(page, app.config.exercises_in_page)]
 
 
 def add_to_page(app: Sphinx, page: str, template: str, context: dict[str, Any], _: Any) -> None:
-    lesson = lesson_of(page)
-    if page != PLAYGROUND and lesson is None:
+    if page != PLAYGROUND and not page.startswith(EXERCISES):
         return
     app.add_css_file("run/run.css")
-    if lesson is not None and lesson not in LESSONS:
-        reason = f"Only the exercises of lessons 1 to {LESSONS[-1]} run in the page."
+    if not can_run(page, app.config.exercises_in_page):
+        reason = "These exercises do not run in the page."
     elif not runtime:
         reason = "This copy of the site was built without Python, so it cannot run code."
     else:
@@ -96,16 +96,19 @@ def add_to_page(app: Sphinx, page: str, template: str, context: dict[str, Any], 
 
 
 def add_script(app: Sphinx, page: str) -> None:
-    data = {"runtime": runtime}
+    data: dict[str, Any] = {"runtime": runtime}
     if page != PLAYGROUND:  # from the file, since the page's source may have gained the solutions
         path = Path(app.srcdir, page + ".ipynb")
-        data |= {"name": path.name, "notebook": json.loads(path.read_text(encoding="utf-8"))}
+        text = path.read_text(encoding="utf-8")
+        hints = {id: find(id).hints for id in re.findall(r'check\(\\"([\d.]+)', text)}
+        data |= {"name": path.name, "notebook": json.loads(text), "hints": hints}
     body = json.dumps(data).replace("<", "\\u003c")  # so that no text can end the script
     app.add_js_file(None, body=body, type="application/json", id="run-data")
     app.add_js_file("run/start.js", loading_method="defer")
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
+    app.add_config_value("exercises_in_page", [], "html")
     app.connect("builder-inited", add_runtime)
     app.connect("env-updated", pages_to_rewrite)
     app.connect("html-page-context", add_to_page)

@@ -37,6 +37,13 @@ def html():
     return folder
 
 
+@pytest.fixture
+def runtime(html):
+    """For the tests that run code in a page."""
+    if not (html / "_static/runtime").is_dir():
+        pytest.skip("the book was built without its runtime")
+
+
 @pytest.fixture(scope="session")
 def pages(html):
     """Each page of the book, less the listings of source code, as a path from its top."""
@@ -113,7 +120,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A tab. `page.faults` gathers script errors, missing files, and requests to other hosts."""
+    """A tab. `page.faults` gathers logged errors, missing files, and requests to other hosts."""
     context = browser.new_context(viewport=SCREENS["desktop"], reduced_motion="reduce")
     context.set_default_timeout(PATIENCE)
     page = context.new_page()
@@ -123,13 +130,14 @@ def page(browser):
         if not request.url.startswith(("http://127.0.0.1:", "file:", "data:", "blob:")):
             faults.append(f"asked for {request.url}")
 
-    def failed(error):
-        if "THEBE_JS_URL" not in error.message:  # Jupyter Book declares it twice, and never uses it
-            faults.append(f"{page.url}: {error.message}")
+    def logged(message):
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            faults.append(f"{page.url}: {message.text}")
 
     page.on("request", asked)
     page.on("response", lambda r: r.status < 400 or faults.append(f"{r.status} {r.url}"))
-    page.on("pageerror", failed)
+    page.on("pageerror", lambda error: faults.append(f"{page.url}: {error.message}"))
+    page.on("console", logged)
     yield page
     context.close()
 

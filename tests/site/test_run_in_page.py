@@ -2,56 +2,18 @@
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from course_files import BLANKS, SOLUTIONS, cell, edit, handed_in, known, load, table
+from course_files import BLANKS, SOLUTIONS, cell, edit, grade, handed_in, known, load, save
 from playwright.sync_api import expect
+from reader import LESSONS, address, button, code_in, download, exercise, press, write
 
 from minigrad.course import feedback
 from minigrad.course.checking.exercise import exercises, find
 
-LESSONS = range(1, 10)
+pytestmark = pytest.mark.usefixtures("runtime")
 RIGHT = "d = a * (1 - t * t)\nreturn t + d * b, d * (a + 1)"  # to 1.1, as it is typed
-
-
-@pytest.fixture(autouse=True)
-def _needs_the_runtime(html):
-    if not (html / "_static/runtime").is_dir():
-        pytest.skip("the book was built without its runtime")
-
-
-def address(lesson):
-    return f"notebooks/exercises/{BLANKS[lesson].stem}.html"
-
-
-def exercise(page, id):
-    return page.locator(f"[data-cell=ex{id.replace('.', '_')}-answer]")
-
-
-def button(where, name):
-    return where.get_by_role("button", name=name, exact=True)
-
-
-def write(box, code):
-    if "editing" not in box.get_attribute("class"):
-        box.locator(".run-edit").click()
-    box.get_by_role("textbox").press("ControlOrMeta+a")
-    box.page.keyboard.insert_text(code)
-
-
-def code_in(box):
-    expect(box.get_by_role("textbox")).to_be_visible()
-    return "\n".join(box.locator(".cm-line").all_text_contents())
-
-
-def press(box, name, output=".run-result"):
-    """Press a button that runs code, wait for the end, and return the text that it printed."""
-    button(box, name).click()
-    expect(button(box, name)).to_be_enabled()
-    return "".join(box.locator(f"{output} > :is(pre, p)").all_text_contents())
 
 
 def in_jupyter(capsys, source):
@@ -85,7 +47,9 @@ def test_a_newcomer_solves_the_first_exercise(page, site, screen, capsys, monkey
     wrong = code_in(box)
     assert wrong.endswith("# YOUR CODE HERE\n    return a / 1, b")
     check = "check('1.1', gradients_by_hand)"
-    assert press(box, "Check").split() == in_jupyter(capsys, f"import math\n{wrong}\n{check}")
+    said = press(box, "Check").replace("press Hint", 'run hint("1.1")')
+    assert said.split() == in_jupyter(capsys, f"import math\n{wrong}\n{check}")
+    assert not re.search(r"hint\(|progress\(|that cell", page.locator("article").inner_text())
     assert press(box, "Hint", ".run-hints").split() == in_jupyter(capsys, "hint('1.1')")
 
     button(box, "Reset").click()
@@ -102,13 +66,11 @@ def test_a_newcomer_solves_the_first_exercise(page, site, screen, capsys, monkey
     solved = code_in(box)
     page.reload()
     assert code_in(box) == solved
-    expect(page.locator(".run-total")).to_have_text("1 of 7 points so far")
-    write(box, solved + "  # changed")
-    expect(page.locator(".run-total")).to_have_text("0 of 7 points so far")
+    expect(page.locator(".run-total")).to_have_text("1 of 7 points")
     assert not page.faults
 
 
-def test_a_student_works_through_a_lesson_and_hands_it_in(page, site, tmp_path):
+def test_a_student_works_through_a_lesson_and_hands_it_in(page, site, screens, tmp_path):
     page.goto(site + address(5))
     first, second = exercise(page, "5.1"), exercise(page, "5.2")
     write(first, "while True:\n    print('<b>again</b>')")
@@ -123,67 +85,71 @@ def test_a_student_works_through_a_lesson_and_hands_it_in(page, site, tmp_path):
     )
     write(second, cell(handed_in(5), "5.2", "answer")["source"] + "  # √n </script>")
     assert re.search("error in exercise 5.1.*Exercise 5.2: passed", press(second, "Check"))
+    expect(first.get_by_text("From before your last change")).to_be_visible()
+    expect(second.get_by_text("From before your last change")).to_be_hidden()
     expect(second.locator(".run-tapes")).to_contain_text(re.compile("yours.*target", re.S))
+    page.set_viewport_size(screens["phone"])
+    yours, target = (chart.bounding_box() for chart in second.locator(".chart").all())
+    assert 0 < target["y"] + target["height"] - yours["y"] < 0.8 * screens["phone"]["height"]
 
     write(first, cell(handed_in(5), "5.1", "answer")["source"])  # never checked
     points = find("5.1").points + find("5.2").points
-    assert f"Lesson 5: {points} of" in press(page, "Run", ".run-progress")
+    assert "Exercise 5.1: passed" in press(page, "Check all", ".run-summary")
     expect(page.locator(".run-total")).to_contain_text(f"{points} of")
-
-    with page.expect_download() as download:
-        button(page, "Download my notebook").click()
-    assert download.value.suggested_filename == BLANKS[5].name
-    download.value.save_as(tmp_path / "class" / "ada" / BLANKS[5].name)
-    subprocess.run(
-        [sys.executable, "-m", "minigrad.course", "grade", "class"], cwd=tmp_path, check=True
-    )
-    (row,) = table(tmp_path / "grades")
-    assert (row["student"], row["score"]) == ("ada", str(points))
+    sent = save(download(page, which=1), tmp_path / "class" / "ada" / BLANKS[5].name)
+    assert grade(sent.parents[1])["ada"]["score"] == str(points)
     assert not page.faults
 
 
-def marks_in_the_browser(page, site, notebooks):
-    """Check each (exercise id, notebook) on one Python. Return each mark, and what was printed."""
-    requests = []
-    for id, notebook in notebooks:
-        code = [c for c in notebook["cells"] if c["cell_type"] == "code"]
-        above = code[: code.index(cell(notebook, id, "check"))]
-        wanted = [c for c in above if not c["id"].endswith("-check")] + [
-            cell(notebook, id, "check")
-        ]
-        requests.append({"cells": [{"name": c["id"], "source": c["source"]} for c in wanted]})
+def run_in_the_browser(page, site, requests):
+    """Each request's marks by exercise. For speed, and unlike the page, they share one Python."""
     page.goto(site + address(1))
     script = """async (requests) => {
-        const { Python } = await import("../../_static/run/python.js");
         const { runtime } = JSON.parse(document.getElementById("run-data").textContent);
-        const [python, results] = [new Python(runtime, () => {}), []];
-        for (const request of requests) {
-            let text = "";
-            const { marks } = await python.run(request, (message) => (text += message.text ?? ""));
-            results.push([Object.values(marks)[0], " ".concat(text).replace(/\\s+/g, " ")]);
-        }
+        const folder = new URL(`../../_static/${runtime.folder}`, location).href;
+        const worker = new Worker("../../_static/run/worker.js", { type: "module" });
+        const ask = (request, marks = {}) => new Promise((resolve, reject) => {
+            worker.onmessage = ({ data }) => {
+                if (data.kind === "mark") marks[data.id] = { ...data, tapes: null };
+                if (data.kind === "done") resolve(marks);
+                if (data.kind === "crashed") reject(new Error(data.text));
+            };
+            worker.postMessage(request);
+        });
+        const [files, results] = [{}, []];
+        for (const name in runtime.sizes) files[name] = await (await fetch(folder + name)).blob();
+        await ask({ folder, files, packages: runtime.packages });
+        for (const request of requests) results.push(await ask(JSON.parse(request)));
         return results;
     }"""
-    return page.evaluate(script, requests)
+    return page.evaluate(script, [json.dumps(request) for request in requests])
+
+
+def marking(notebook, ids):
+    cells = {c["id"]: c["source"] for c in notebook["cells"] if c["cell_type"] == "code"}
+    return {"exercises": ids, "cells": cells}
 
 
 def test_every_right_answer_passes_in_the_browser(page, site):
-    every = [(each.id, handed_in(lesson)) for lesson in LESSONS for each in exercises(lesson)]
-    results = marks_in_the_browser(page, site, every)
-    assert len(results) == 31
-    assert not [text for mark, text in results if not mark or mark["status"] != "passed"]
+    requests = [marking(handed_in(n), [each.id for each in exercises(n)]) for n in LESSONS]
+    marks = [mark for each in run_in_the_browser(page, site, requests) for mark in each.values()]
+    assert len(marks) == sum(len(exercises(n)) for n in LESSONS) > 30
+    assert not [mark for mark in marks if mark["status"] != "passed"]
 
 
 @pytest.mark.full
 def test_every_known_answer_gets_the_same_mark_and_cause_in_the_browser(page, site):
-    changes = [c for c in known("wrong") + known("right") if float(c["exercise"]) < LESSONS.stop]
-    notebooks = [(c["exercise"], load(SOLUTIONS[int(float(c["exercise"]))])) for c in changes]
-    for change, (_, notebook) in zip(changes, notebooks):
-        edit(notebook, change)
+    changes = [c for c in known("wrong") + known("right") if int(float(c["exercise"])) in LESSONS]
+    requests = []
+    for change in changes:
+        edit(notebook := load(SOLUTIONS[int(float(change["exercise"]))]), change)
+        requests.append(marking(notebook, [change["exercise"]]))
     different = []
-    for change, (mark, text) in zip(changes, marks_in_the_browser(page, site, notebooks)):
+    for change, marks in zip(changes, run_in_the_browser(page, site, requests)):
+        mark = marks[change["exercise"]]
         points = change.get("points", 0) if "says" in change else find(change["exercise"]).points
-        if not mark or mark["points"] != points or change.get("says", "") not in text:
+        text = " ".join(" ".join(mark["lines"]).split())
+        if mark["points"] != points or change.get("says", "") not in text:
             different.append((change, text))
     assert not different
 
@@ -217,6 +183,20 @@ def test_the_playground_runs_its_examples_and_the_readers_changes(page, site, sc
     write(box, code_in(box) + "\ntape.plot('<i>mine</i>')\nimport matplotlib")
     assert "only NumPy, minigrad" in press(box, "Run")
     expect(box.locator(".run-tapes")).to_contain_text("<i>mine</i>")
+    assert not page.faults
+
+
+def test_a_loop_that_prints_stays_in_a_box_and_stops_from_any_example(page, site, screen):
+    page.goto(site + "book/playground.html")
+    box = page.locator(".run-cell:visible")
+    write(box, "while True:\n    print('again')")
+    button(box, "Run").click()
+    expect(box.locator(".run-result")).to_contain_text("again\n" * 1500)
+    assert box.locator(".run-result").bounding_box()["height"] < page.viewport_size["height"] / 2
+    page.locator("label", has_text="Your own").click()
+    button(box, "Stop").click()
+    expect(button(box, "Run")).to_be_enabled()
+    expect(button(box, "Stop")).to_be_hidden()
     assert not page.faults
 
 
@@ -263,9 +243,7 @@ def test_a_browser_that_keeps_nothing_says_so(page, site):
     page.goto(site + address(1))
     write(box := exercise(page, "1.1"), "mine = 1")
     expect(box.get_by_text("does not keep your work")).to_be_visible()
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download my notebook").click()
-    assert cell(load(download.value.path()), "1.1", "answer")["source"] == "mine = 1"
+    assert cell(download(page), "1.1", "answer")["source"] == "mine = 1"
 
 
 def test_what_the_released_site_kept_in_the_browser_opens_whole(page, site):
@@ -277,10 +255,9 @@ def test_what_the_released_site_kept_in_the_browser_opens_whole(page, site):
     ids = "4.1", "4.2", "4.3"
     answers = [written[f"ex4_{n}-answer"] for n in (1, 2, 3)]
     assert [code_in(exercise(page, id)) for id in ids] == answers
-    expect(exercise(page, "4.1").locator(".run-mark")).to_contain_text("2 of 2")
+    expect(exercise(page, "4.1").locator(".run-mark")).to_have_text("2 of 2 when last checked")
     assert "Hint 2 of" in press(exercise(page, "4.2"), "Hint", ".run-hints")
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download my notebook").first.click()
-    assert [cell(load(download.value.path()), id, "answer")["source"] for id in ids] == answers
+    notebook = download(page)
+    assert [cell(notebook, id, "answer")["source"] for id in ids] == answers
     page.goto(site + "book/playground.html")
     assert code_in(page.locator(".run-cell:visible")) == written["accumulation-example"]

@@ -12,6 +12,7 @@ export class Cell {
   // the first. `placeholder` is the text that typing should replace.
   constructor(session, block, { id, label, original, invitation, placeholder, actions, onChange }) {
     Object.assign(this, { session, block, id, label, original, placeholder, actions, onChange });
+    this.source = load(id) ?? original; // what the reader sees, even if the browser's copy is cleared
     this.output = new Output("run-result");
     this.frame = element("div", "run-editor");
     const tool = (name, className, act) =>
@@ -40,10 +41,6 @@ export class Cell {
     if (this.source !== original) this.open();
   }
 
-  get source() {
-    return load(this.id) ?? this.original;
-  }
-
   async edit() {
     (await this.open())?.focus(this.placeholder);
   }
@@ -60,6 +57,7 @@ export class Cell {
           label: this.label,
           describedBy: "run-keys",
           onChange: (text) => {
+            this.source = text;
             if (!this.#isFollowing) this.#warning.hidden = save(this.id, text);
             this.onChange?.();
           },
@@ -73,7 +71,10 @@ export class Cell {
 
   // Shows what another tab saved. Saving that again could overwrite what it has typed since.
   async #follow() {
-    if (!this.#opened && this.source === this.original) return;
+    const saved = load(this.id) ?? this.source;
+    if (saved === this.source) return;
+    this.source = saved;
+    this.onChange?.();
     const editor = await this.open();
     this.#isFollowing = true;
     editor?.replace(this.source);

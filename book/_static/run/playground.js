@@ -7,7 +7,7 @@ export function setUp({ runtime }) {
   for (const block of document.querySelectorAll("article .example")) {
     const run = async () => {
       cell.open();
-      await session.run({ cells: [{ name: "your code", source: cell.source }], draw_tapes: true }, cell.output);
+      await session.run({ code: cell.source }, cell.output);
     };
     const cell = new Cell(session, block, {
       id: block.id,

@@ -1,10 +1,12 @@
 // The page's side of Python: it downloads the runtime, and starts, asks and stops the worker.
+// A worker serves one request, so nothing that one run does to Python can reach the next.
 
 export class CannotStart extends Error {}
 export class Stopped extends Error {}
 
 export class Python {
-  #files = {}; // kept, so that starting again after a stop downloads nothing large
+  #files = {}; // kept, so that starting again downloads nothing large
+  #snapshot; // see worker.js
   #worker;
   #started; // a promise, from the moment that Python is first wanted
   #interrupt; // rejects the request that is waiting or running, if there is one
@@ -32,10 +34,9 @@ export class Python {
     await Promise.race([this.start(), stopped]);
     try {
       return await Promise.race([this.#ask(request, onMessage), stopped]);
-    } catch (error) {
-      this.#end(); // with no special headers from the server, this is the only way to stop it
-      this.start().catch(() => {}); // the next request reports a failure
-      throw error;
+    } finally {
+      this.#end(); // with no special headers from the server, this is also the only way to stop it
+      this.start().catch(() => {}); // while the reader reads. The next request reports a failure.
     }
   }
 
@@ -53,7 +54,8 @@ export class Python {
     const results = await Promise.allSettled(missing.map((name) => this.#download(name, count)));
     for (const result of results) if (result.status === "rejected") throw result.reason;
     this.#worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
-    await this.#ask({ folder: this.folder, files: this.#files, packages });
+    const ready = await this.#ask({ folder: this.folder, files: this.#files, packages, snapshot: this.#snapshot });
+    this.#snapshot ??= ready.snapshot;
   }
 
   async #download(name, count) {

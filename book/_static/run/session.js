@@ -6,6 +6,7 @@ const megabytes = (bytes) => Math.round(bytes / 1e6);
 
 export class Session {
   busy = false;
+  #hasRun = false;
   #bar = element("progress", "");
   #words = element("span", "");
   #status = element("div", "run-status", this.#bar, this.#words);
@@ -35,29 +36,31 @@ export class Session {
   }
 
   stopButton() {
-    const stop = button("Stop", "run-stop when-editing", () => this.python.stop());
+    const stop = button("Stop", "run-stop", () => this.python.stop());
     stop.ariaDisabled = true;
     return stop;
   }
 
   // Starts Python while the reader types. A failure is reported when they run something.
   prepare(output) {
-    if (!this.busy) output.box.before(this.#status);
+    if (!this.busy && !this.#hasRun) output.box.before(this.#status);
     this.python.start().catch(() => {});
   }
 
-  // Returns Python's last message, or nothing if the request did not finish.
-  async run(request, output) {
+  // Returns whether the request ran to its end. `show` gets each message, and the name of the code
+  // that sent it.
+  async run(request, output, show = (message) => output.show(message)) {
     output.clear();
     output.box.before(this.#status);
     this.#setBusy(true);
+    this.#show("Starting Python…");
     let running;
     try {
-      return await this.python.run(request, (message) => {
+      await this.python.run(request, (message) => {
         if (message.kind === "running") this.#show(`Running ${(running = message.name)}…`);
-        else if (message.kind === "tapes") output.tapes(message.tapes, message.options);
-        else output[message.kind](message.text);
+        else show(message, running);
       });
+      return true;
     } catch (error) {
       if (error instanceof Stopped) {
         output.note(running ? `Stopped in ${running}.` : "Stopped.");
@@ -66,6 +69,7 @@ export class Session {
       } else {
         output.note(`Python crashed (${error.message}), and starts again. Your code is kept.`);
       }
+      return false;
     } finally {
       this.#setBusy(false);
     }
@@ -73,9 +77,10 @@ export class Session {
 
   #setBusy(busy) {
     this.busy = busy;
+    this.#hasRun = true;
     for (const each of document.querySelectorAll(".run-action")) each.ariaDisabled = busy;
     for (const each of document.querySelectorAll(".run-stop")) each.ariaDisabled = !busy;
-    if (!busy) this.#status.hidden = true;
+    if (!busy) this.#status.remove(); // the next Python starts out of sight
   }
 
   #showProgress(loaded, total) {

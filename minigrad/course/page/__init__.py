@@ -1,4 +1,4 @@
-"""The Python behind the site's Check, Hint and Run buttons. It runs in the reader's browser.
+"""The Python behind the site's Check and Run buttons. It runs in the reader's browser.
 
 `book/_static/run/worker.js` is its only caller, so nothing here is public.
 """

@@ -1,36 +1,40 @@
-"""Runs a cell of the reader's code as a notebook would, and words its errors."""
-
-from __future__ import annotations
+"""Runs the reader's code as a notebook would."""
 
 import ast
+import codeop
 import linecache
-import traceback
+import sys
+import textwrap
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any
 
-
-def run_cell(name: str, source: str, namespace: dict[str, Any]) -> Any:
-    """Run `source`, and return the value of its last line if that is an expression."""
-    filename = f"[{name}]"  # not <name>, whose lines `inspect` does not always look up
-    lines = [line + "\n" for line in source.split("\n")]
-    linecache.cache[filename] = (len(source), None, lines, filename)
-    tree = ast.parse(source, filename)
-    value: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
-    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
-        tree.body, value = tree.body[:-1], last.value
-    exec(compile(tree, filename, "exec", dont_inherit=True), namespace)
-    return eval(compile(ast.Expression(value), filename, "eval", dont_inherit=True), namespace)
+Statement = Callable[[], None]
 
 
-def describe(error: BaseException) -> str:
-    """An error's traceback, with the reader's own lines and none of the library's."""
-    if isinstance(error, SyntaxError) and not error.text:  # such as `return` outside a function
-        error.text = linecache.getline(error.filename or "", error.lineno or 0)
-    report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if frame.filename.startswith("[")]
-    report.stack = traceback.StackSummary.from_list(frames)
-    if isinstance(error, ModuleNotFoundError):
-        report.__notes__ = ["This page has only NumPy, minigrad and Python's standard library."]
-    if isinstance(error, EOFError):
-        report.__notes__ = ["This page has no keyboard for `input()`. Put the value in the code."]
-    text = "".join(report.format(chain=False))
-    return text.replace('File "[', "In ").replace(']", line', ", line").rstrip()
+class Notebook:
+    """A new `__main__`, in which cells run."""
+
+    def __init__(self) -> None:
+        sys.modules["__main__"] = main = ModuleType("__main__")
+        self.names = vars(main)
+        self._compile = codeop.Compile()  # it remembers `from __future__ import ...`
+
+    def statements(self, name: str, source: str) -> list[Statement]:
+        """A cell's statements, each ready to run. If the last has a value, it displays it."""
+        filename = f"[{name}]"  # not <name>, whose lines `inspect` does not always look up
+        source = textwrap.dedent(source.replace("\xa0", " ").replace("\ufeff", ""))  # as pasted
+        linecache.cache[filename] = (len(source), None, f"{source}\n".splitlines(True), filename)
+        nodes = ast.parse(source, filename).body
+        return [partial(self._run, node, filename, node is nodes[-1]) for node in nodes]
+
+    def _run(self, node: ast.stmt, filename: str, is_last: bool) -> None:
+        displays = is_last and isinstance(node, ast.Expr)
+        tree: Any = ast.Interactive([node]) if displays else ast.Module([node], [])
+        exec(self._compile(tree, filename, "single" if displays else "exec"), self.names)
+        if isinstance(node, ast.FunctionDef):
+            # Before Python 3.14, a wrong name in an annotation leaves the function undefined.
+            function = self.names.pop(node.name)
+            getattr(function, "__annotations__", None)
+            self.names[node.name] = function
