@@ -1,4 +1,4 @@
-"""The capstone's text: dates written in two ways, so that eye and calendar can both check them."""
+"""Lesson 13's text: dates written in two ways, so that eye and calendar can both check them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Run a notebook's functions in two real processes, for lesson 12."""
+"""Run a notebook's functions in two real processes, for lessons 12 and 15."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Diagrams for the capstone: its model, and what each of its three tools shrinks."""
+"""Diagrams for lesson 13: its model, and what each of its three tools shrinks."""
 
 from __future__ import annotations
 
