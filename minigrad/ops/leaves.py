@@ -21,7 +21,7 @@ def grad(x: Tensor) -> Any:
     return node and node.grad
 
 
-def set_grad(x: Tensor, value: Tensor | None) -> None:
+def set_grad(x: Tensor, value: Tensor | None = None) -> None:
     if value is x.grad:
         return
     if (node := x._node or x._frozen) is None or not x.is_leaf:

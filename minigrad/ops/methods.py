@@ -27,7 +27,8 @@ class Methods:
 
     # The graph
     backward, detach, requires_grad_ = backward, leaves.detach, leaves.requires_grad_
-    grad, data = property(leaves.grad, leaves.set_grad), property(leaves.detach, leaves.set_data)
+    grad = property(leaves.grad, leaves.set_grad, leaves.set_grad)  # `del x.grad` sets it to None
+    data = property(leaves.detach, leaves.set_data)
     _label, _operand = leaves.label, arguments.operand
 
     # To the host

@@ -1,7 +1,5 @@
 """Faulty checkpoints for exercise 7.4, and why a student's experiment on one goes wrong."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Collection
 from dataclasses import dataclass

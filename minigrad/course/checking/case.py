@@ -1,7 +1,5 @@
 """One seeded trial of an answer: its random inputs, what the answer did, and what was wrong."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 

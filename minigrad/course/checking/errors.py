@@ -1,7 +1,5 @@
 """Put an exception into words: the student's line, the input, and what such an error means."""
 
-from __future__ import annotations
-
 import inspect
 import linecache
 import re

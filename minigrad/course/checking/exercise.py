@@ -1,7 +1,5 @@
 """An exercise: its parts and hints, where it is found, and how an answer to it is marked."""
 
-from __future__ import annotations
-
 import gc
 import importlib
 import pkgutil

@@ -1,7 +1,5 @@
 """Remember what `check` found, so that `progress` need not run an unchanged answer again."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

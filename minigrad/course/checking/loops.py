@@ -3,8 +3,6 @@
 The model is linear regression, so the gradient at any weights and on any rows has a closed form.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Judge a memory exercise: on its result, its gradients, its rise and its recomputation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any

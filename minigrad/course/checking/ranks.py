@@ -1,7 +1,5 @@
 """Play all the ranks of an answer that calls `all_reduce`, in one process."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any

@@ -4,8 +4,6 @@ Whatever a loop divides, clears or skips, `.grad` ends as a weighted sum of the 
 gradients. Least squares recovers the weights, and each fault leaves its own pattern in them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

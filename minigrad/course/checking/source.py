@@ -3,8 +3,6 @@
 What is found is only ever said beside a failed check. It never changes a mark.
 """
 
-from __future__ import annotations
-
 import ast
 import inspect
 import textwrap

@@ -1,7 +1,5 @@
 """Compare a result with the right one, and name the mistake that would give just that result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 Watching calls, not names, sees through an alias or a subclass, and patches nothing.
 """
 
-from __future__ import annotations
-
 import inspect
 import sys
 import time

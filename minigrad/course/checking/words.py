@@ -1,7 +1,5 @@
 """Values as a message shows them: short, and the same on every machine."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable
 from itertools import groupby, islice

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.course.checking.case import Case, Unexplained, Wrong
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking import Case, Exercise, Unexplained, Wrong
 from minigrad.course.checking.values import as_numbers, close, expect, numbers, unpack, wrong_kind
 from minigrad.course.checking.words import call, show, spans
 

@@ -1,7 +1,5 @@
 """Checks for lesson 2."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 
@@ -9,8 +7,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.course.checking.case import Case, Wrong
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking import Case, Exercise, Wrong
 from minigrad.course.checking.loops import ROWS, Loop
 from minigrad.course.checking.memory import gradients
 from minigrad.course.checking.shares import STALE

@@ -1,7 +1,5 @@
 """Checks for lesson 3. The right numbers of bytes are measured, never worked out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +10,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.course.checking.case import Case, Unexplained, Wrong, details
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking import Case, Exercise, Unexplained, Wrong, details
 from minigrad.course.checking.memory import Run, Tap, expect_memory, measure
 from minigrad.course.checking.values import (
     UNITS,

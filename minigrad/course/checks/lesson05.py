@@ -1,7 +1,5 @@
 """Checks for lesson 5."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -10,9 +8,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.course.checking.case import Case, Wrong
+from minigrad.course.checking import Case, Exercise, Wrong
 from minigrad.course.checking.chains import describe_cuts, run_chain, segments, why_unchecked
-from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import SUBLINEAR, expect_memory
 from minigrad.course.checking.values import as_numbers, close, numbers, wrong_kind
 from minigrad.course.checking.words import call, counted, show

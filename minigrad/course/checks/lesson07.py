@@ -1,7 +1,5 @@
 """Checks for lesson 7. The right gradient is always that of the plain run."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from functools import partial
@@ -11,8 +9,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.course.checking import Case, Exercise, Wrong
 from minigrad.course.checking.audits import FAULTS, expect_audit
-from minigrad.course.checking.case import Case, Wrong
 from minigrad.course.checking.chains import (
     chain,
     describe_cuts,
@@ -20,7 +18,6 @@ from minigrad.course.checking.chains import (
     segments,
     why_unchecked,
 )
-from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import (
     SUBLINEAR,
     Run,

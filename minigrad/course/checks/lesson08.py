@@ -1,7 +1,5 @@
 """Checks for lesson 8."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -11,9 +9,8 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from minigrad.course.checking.case import Case, Wrong, details
+from minigrad.course.checking import Case, Exercise, Wrong, details
 from minigrad.course.checking.chains import describe_cuts, run_chain, segments, why_unchecked
-from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import SUBLINEAR, expect_memory
 from minigrad.course.checking.values import expect_formula, wrong_kind
 from minigrad.course.checking.words import show

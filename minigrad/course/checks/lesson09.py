@@ -1,7 +1,5 @@
 """Checks for lesson 9. The right answers come from the library's own planning code."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sized
 from dataclasses import replace
@@ -11,9 +9,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn, planners
-from minigrad.course.checking.case import Case, Wrong, details
+from minigrad.course.checking import Case, Exercise, Wrong, details
 from minigrad.course.checking.chains import Layer
-from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import Run, expect_gradients, expect_memory, measure_backward
 from minigrad.course.checking.values import as_numbers, close, expect, wrong_kind
 from minigrad.planners import Graph, Step, build

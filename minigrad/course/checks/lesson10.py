@@ -1,7 +1,5 @@
 """Checks for lesson 10: a derivative from an output, shared slots, and a reversible chain."""
 
-from __future__ import annotations
-
 from itertools import combinations
 from typing import Any
 
@@ -9,8 +7,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.course.checking.case import Case, Wrong, details
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking import Case, Exercise, Wrong, details
 from minigrad.course.checking.memory import expect_memory, measure
 from minigrad.course.checking.values import as_numbers, close, expect, numbers, wrong_kind
 from minigrad.course.checking.words import show

@@ -1,7 +1,5 @@
 """Checks for lesson 11. NumPy's own float16 says what overflows and what is rounded away."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from itertools import takewhile
@@ -11,8 +9,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import optim
-from minigrad.course.checking.case import Case, Wrong
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking import Case, Exercise, Wrong
 from minigrad.course.checking.memory import gradients
 from minigrad.course.checking.shares import why_no_gradient
 from minigrad.course.checking.values import (

@@ -1,14 +1,11 @@
 """Checks for lesson 12. They play the other ranks themselves, so need no MPI."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 
 import numpy as np
 
-from minigrad.course.checking.case import Case, Wrong
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking import Case, Exercise, Wrong
 from minigrad.course.checking.ranks import on_rank_0
 from minigrad.course.checking.values import close, expect, numbers, wrong_kind
 

@@ -1,7 +1,5 @@
 """Checks for lesson 13. The right update is always the plain one's, made with no limit."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +8,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import models, nn, optim
-from minigrad.course.checking.case import Case, Wrong, details
+from minigrad.course.checking import Case, Exercise, Wrong, details
 from minigrad.course.checking.chains import NO_CHECKPOINT
-from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import (
     Run,
     expect_gradients,

@@ -1,15 +1,12 @@
 """Checks for lesson 14. The right values are always those of the explicit form."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
 import minigrad as mg
-from minigrad.course.checking.case import Case, Wrong, details
+from minigrad.course.checking import Case, Exercise, Wrong, details
 from minigrad.course.checking.chains import NO_CHECKPOINT
-from minigrad.course.checking.exercise import Exercise
 from minigrad.course.checking.memory import (
     SUBLINEAR,
     Run,

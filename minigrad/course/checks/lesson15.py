@@ -1,15 +1,12 @@
 """Checks for lesson 15. The right values come from arithmetic, or from one unsharded process."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import minigrad as mg
-from minigrad.course.checking.case import Case, Wrong, details
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking import Case, Exercise, Wrong, details
 from minigrad.course.checking.memory import (
     SUBLINEAR,
     Run,

@@ -1,12 +1,9 @@
 """Checks for lesson 16. Each imports PyTorch itself, so that listing the exercises needs none."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from minigrad.backends.sizes import format_size
-from minigrad.course.checking.case import Case, Wrong
-from minigrad.course.checking.exercise import Exercise
+from minigrad.course.checking import Case, Exercise, Wrong
 from minigrad.course.checking.values import UNITS, as_numbers, close, expect, wrong_kind
 
 
