@@ -21,6 +21,7 @@ without_autocast = torch._C._DisableAutocast
 temporary_library = torch.library._scoped_library
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 fused_attention = torch.ops.aten._scaled_dot_product_efficient_attention
+flash_attention = torch.ops.aten._scaled_dot_product_flash_attention
 GROUPED_MM = torch.ops.aten._grouped_mm.default
 READ_NUMBER = torch.ops.aten._local_scalar_dense.default  # what `.item()` runs
 

@@ -150,6 +150,8 @@ def _attention(
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             plain = aten.scaled_dot_product_attention.default.decompose
             return plain(query, key, value, attn_mask, dropout_p, is_causal, **options)
+    if grouped:
+        return private.flash_attention(query, key, value, dropout_p, is_causal)[0]
     if attn_mask is not None:
         if attn_mask.dtype == torch.bool:
             attn_mask = torch.where(attn_mask, query.new_zeros(()), -torch.inf)
