@@ -14,8 +14,8 @@ book/your_model:
   [CUDA out of memory, out of memory, OOM, OutOfMemoryError, torch.OutOfMemoryError,
    torch.cuda.OutOfMemoryError, not enough memory, reduce memory, reduce VRAM, save memory,
    less memory, does not fit, minigrad tape, mgt.save_memory, save_memory,
-   minigrad advise, Hugging Face, will it fit, minigrad.pytorch, mgt, mgt.advise, mgt.MemoryTape,
-   mgt.shapes_only, mgt.sublinear]
+   Hugging Face, minigrad.pytorch, mgt, mgt.MemoryTape, mgt.sublinear]
+book/advice: [minigrad advise, will it fit, mgt.advise, mgt.shapes_only]
 book/resuming: [save model, load model, resume, safetensors]
 book/speed: [benchmark, performance]
 notebooks/02_clearing_gradients: [zero grad, zero gradients, clear gradients, reset gradients]

@@ -4,6 +4,7 @@ parts:
   - caption: Start
     chapters:
       - file: book/your_model
+      - file: book/advice
         title: Out of memory? Start here
       - file: book/install
       - file: book/playground

@@ -13,11 +13,11 @@ FIRST = {
     "book/api/minigrad.Tensor.html#minigrad.Tensor.backward": ["loss.backward()"],
     "book/api/minigrad.nn.html#minigrad.nn.Linear": ["nn.Linear"],
     "book/api/minigrad.nn.functional.html#minigrad.nn.functional.linear": ["F.linear"],
+    "book/advice.html": ["minigrad advise"],
     "book/install.html": ["install", "Windows", "colab"],
     "notebooks/02_clearing_gradients.html": ["zero grad", "zero the gradients", "friction"],
     "book/your_model.html": [
         "mgt.sublinear",
-        "minigrad advise",
         "CUDA out of memory",
         "how to reduce memory",
         "reduce GPU memory usage",
