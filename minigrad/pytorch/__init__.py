@@ -1,4 +1,4 @@
-"""The memory tape and the planners, for real PyTorch models. Import it as `mgt`:
+"""`save_memory`, the memory tape and the planners, for real PyTorch models. Import it as `mgt`:
 
     from minigrad import pytorch as mgt
 
@@ -14,7 +14,8 @@ if importlib.util.find_spec("torch") is None:
 
 from minigrad.pytorch.advice import Advice, advise
 from minigrad.pytorch.planning import sublinear
+from minigrad.pytorch.saving import save_memory
 from minigrad.pytorch.shapes import shapes_only
 from minigrad.pytorch.tape import MemoryTape
 
-__all__ = ["Advice", "MemoryTape", "advise", "shapes_only", "sublinear"]
+__all__ = ["Advice", "MemoryTape", "advise", "save_memory", "shapes_only", "sublinear"]

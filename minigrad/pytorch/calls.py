@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -113,12 +112,10 @@ def random_stream(op: Any, args: tuple, kwargs: dict) -> Any:
     given = [a for a in (*args, *kwargs.values()) if isinstance(a, torch.Generator)]
     devices = [kwargs.get("device"), *(tensor.device for tensor in ops.tensors_in(args))]
     device = next(filter(None, devices), torch.device("cpu"))
-    if given or device.type in ("cpu", "meta"):
-        generator = given[0] if given else torch.default_generator
-        return generator.get_state, generator.set_state, generator.get_state()
-    module = torch.get_device_module(device)
-    get_state = partial(module.get_rng_state, device)
-    return get_state, partial(module.set_rng_state, device=device), get_state()
+    get_state, set_state = ops.random_stream_of(device)
+    if given:
+        get_state, set_state = given[0].get_state, given[0].set_state
+    return get_state, set_state, get_state()
 
 
 def copy_of(storage: Storage, device: torch.device) -> Storage:

@@ -1,8 +1,8 @@
 """What one of PyTorch's ops reads, writes and costs."""
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,6 +16,17 @@ BATCH_NORMS = aten.native_batch_norm, aten.cudnn_batch_norm, aten.miopen_batch_n
 ATTENTION = re.compile("_scaled_dot_product_(flash|efficient|cudnn)_attention")
 
 
+class EachOp(private.DispatchMode):
+    """Inside a `with` block, `run(op, args, kwargs)` is called in place of each op."""
+
+    def __init__(self, run: Callable[[Any, tuple, dict], Any]) -> None:
+        super().__init__()
+        self.run = run
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.run(op, args, kwargs or {})
+
+
 def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
     """The tensors among an op's arguments or results, some of which may be lists."""
     for value in values:
@@ -23,6 +34,21 @@ def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield value
         elif isinstance(value, list | tuple):
             yield from tensors_in(value)
+
+
+def are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether two tensors hold the same values. Those that have none pass."""
+    if a.is_meta or isinstance(b, private.FakeTensor):
+        return True
+    return a.shape == b.shape and torch.allclose(a, b, rtol=0, atol=0, equal_nan=True)
+
+
+def random_stream_of(device: torch.device) -> tuple[Any, Any]:
+    """The functions that get and set the state of a device's generator."""
+    if device.type in ("cpu", "meta"):
+        return torch.get_rng_state, torch.set_rng_state
+    module = torch.get_device_module(device)
+    return partial(module.get_rng_state, device), partial(module.set_rng_state, device=device)
 
 
 def name_of(op: Any) -> str:

@@ -20,6 +20,9 @@ without_top_mode = _python_dispatch._pop_mode_temporarily
 without_autocast = torch._C._DisableAutocast
 temporary_library = torch.library._scoped_library
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
+tree_flatten = _pytree.tree_flatten
+without_subclasses = torch._C.DisableTorchFunctionSubclass
+tensor_with_no_bytes = torch.Tensor._make_wrapper_subclass
 fused_attention = torch.ops.aten._scaled_dot_product_efficient_attention
 flash_attention = torch.ops.aten._scaled_dot_product_flash_attention
 GROUPED_MM = torch.ops.aten._grouped_mm.default
@@ -116,3 +119,12 @@ def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 def schema(op: Any) -> Any:
     return op._schema
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
+def remove_pre_hook(module: torch.nn.Module, hook: Any) -> None:
+    for key in [key for key, other in module._forward_pre_hooks.items() if other is hook]:
+        del module._forward_pre_hooks[key], module._forward_pre_hooks_with_kwargs[key]

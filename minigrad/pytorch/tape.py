@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
@@ -87,7 +87,7 @@ class MemoryTape(Tape):
             self._undo.enter_context(self._modules.following())
             self._undo.enter_context(register_optimizer_step_pre_hook(self._before_step))
             self._undo.enter_context(register_optimizer_step_post_hook(self._after_step))
-            self._undo.enter_context(_EachOp(self._run))
+            self._undo.enter_context(ops.EachOp(self._run))
             self._undo = self._undo.pop_all()
         self._owners = ()
         return self
@@ -228,15 +228,6 @@ class MemoryTape(Tape):
     def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
         self._stepping = False
         self._add_optimizer(optimizer)
-
-
-class _EachOp(private.DispatchMode):
-    def __init__(self, run: Callable[[Any, tuple, dict], Any]) -> None:
-        super().__init__()
-        self.run = run
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.run(op, args, kwargs or {})
 
 
 def _dense(values: Iterable[Any]) -> list[torch.Tensor]:
