@@ -14,7 +14,8 @@ from minigrad.pytorch import ops, private
 from minigrad.pytorch.checkpoints import Moment, Treated, warn
 
 ROWS, ELEMENTS = 512, 2**20  # a chunk has at least this many of each
-ABOUT = "shape size dim ndim numel __len__ dtype is_floating_point device requires_grad grad_fn"
+ABOUT = "shape size dim ndim numel __len__ dtype is_floating_point device is_cuda layout "
+ABOUT += "requires_grad grad_fn _base"
 RESHAPES = "view reshape flatten"
 ELEMENTWISE = "float to type_as contiguous clone tanh add sub mul div"
 TURN_OFF = "Pass `chunk_loss=False` to `save_memory`."

@@ -30,7 +30,7 @@ class ChunkedMLP(Treated):
             return self.decline("it has other arguments, buffers or hooks", args, kwargs)
         x, moment = args[0], Moment(mlp, args[0].device)
         dropouts = [part for part in inside if type(part) is nn.Dropout and part.training]
-        dropouts = [part for part in dropouts if 0 < part.p < 1]
+        dropouts = [part for part in dropouts if 0 < part.p < 1 and not part.inplace]
 
         def run_with(dropout: Callable, x: torch.Tensor) -> Any:
             with moment.again():  # which also puts each dropout's own `forward` back

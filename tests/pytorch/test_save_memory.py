@@ -51,22 +51,26 @@ def test_under_autocast(dtype):
     assert_alike(GPT(), loss_fn, text(), tolerance=3 * torch.finfo(dtype).eps, **EVERYTHING)
 
 
-@pytest.mark.slow
-def test_each_setting_saves_what_it_should_by_the_profiler():
-    def rise(depth, **options):
-        model = mgt.save_memory(GPT(depth), **options)
-        return profiled_rise(lambda: next_token_loss(model, text(tokens // 32)).backward())
+def test_the_whole_logits_never_exist_by_the_profiler():
+    def rise(**options):
+        model = mgt.save_memory(GPT(depth=1), **options)
+        return profiled_rise(lambda: next_token_loss(model, text(192)).backward())
 
-    tokens = 8192
-    logits, hidden = 4 * tokens * WORDS, 4 * tokens * WIDTH
-    assert rise(2, chunk_loss=False) > 2.5 * logits and rise(2) < 0.5 * logits
-    with pytest.MonkeyPatch.context() as patch:  # so that the peak is in the blocks
-        patch.setattr("minigrad.pytorch.logits.ROWS", 128)
-        patch.setattr("minigrad.pytorch.logits.ELEMENTS", 0)
-        blocks, groups = rise(16), rise(16, checkpoint="sqrt")
-        assert rise(16, checkpoint=None) > blocks + 15 * 24 * hidden
-        assert blocks > groups + 8 * hidden  # 16 inputs, against 4 + 3
-        assert groups > rise(16, **EVERYTHING) + 16 * hidden
+    logits = 4 * 192 * 31 * WORDS
+    assert rise(chunk_loss=False) > 2.9 * logits and rise() < 0.5 * logits
+
+
+@pytest.mark.slow
+def test_what_each_setting_saves_in_the_blocks():
+    def rise(**options):
+        model = mgt.save_memory(nn.Sequential(*GPT(16, 0).blocks), chunk_loss=False, **options)
+        return tape_of(model, mse, x).rise / x.nbytes
+
+    x = torch.randn(32, 32, WIDTH)
+    blocks, groups = rise(), rise(checkpoint="sqrt")
+    assert rise(checkpoint=None) > blocks + 15 * 20
+    assert blocks > groups + 8  # 15 inputs, against 3 + 3
+    assert groups > rise(**EVERYTHING) + 12  # of the 16 that an MLP stores
 
 
 def test_shapes_alone_give_the_same_peak():
