@@ -4,8 +4,8 @@ parts:
   - caption: Start
     chapters:
       - file: book/your_model
-      - file: book/advice
         title: Out of memory? Start here
+      - file: book/advice
       - file: book/install
       - file: book/playground
       - file: book/explorer

@@ -34,7 +34,7 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
       - name: Install # On Windows this brings no MPI library, so the tests of two workers skip.
-        run: python -m pip install -e ".[course,test,torch,pytorch,mpi,pretrained,dev]"
+        run: python -m pip install -e ".[course,test,torch,pytorch,trainers,mpi,pretrained,dev]"
       - name: Install the grader's sandbox # Ubuntu restricts the user namespaces that it needs.
         if: runner.os == 'Linux'
         run: |

@@ -74,8 +74,6 @@ def _op_that_mixes(mlp: Callable, x: torch.Tensor) -> str:
 
     def check(op: Any, args: tuple, kwargs: dict) -> Any:
         result = op(*args, **kwargs)
-        if op.namespace == "prim":
-            return result
         inputs, outputs = _with_tokens([args, list(kwargs.values())]), _with_tokens([result])
         name = ops.name_of(op)
         is_known = op.is_view or torch.Tag.pointwise in op.tags or name in BY_ROW.split()

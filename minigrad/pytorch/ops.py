@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
+from minigrad.errors import GraphError
 from minigrad.pytorch import private
 
 aten = torch.ops.aten
@@ -19,11 +20,20 @@ ATTENTION = re.compile("_scaled_dot_product_(flash|efficient|cudnn)_attention")
 class EachOp(private.DispatchMode):
     """Inside a `with` block, `run(op, args, kwargs)` is called in place of each op."""
 
+    supports_higher_order_operators = True  # so that we can say what is wrong with them
+
     def __init__(self, run: Callable[[Any, tuple, dict], Any]) -> None:
         super().__init__()
         self.run = run
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not hasattr(op, "overloadpacket"):
+            raise GraphError(
+                f"A tape or a plan cannot see inside `{op.name()}`, which is made for "
+                "`torch.compile`. For attention, use `F.scaled_dot_product_attention` here."
+            )
+        if op.namespace == "prim":  # a question about a fake tensor. An error here kills Python
+            return op(*args, **(kwargs or {}))
         return self.run(op, args, kwargs or {})
 
 

@@ -14,13 +14,13 @@ from minigrad.backends.sizes import parse_size
 from minigrad.planners.build import prune
 from minigrad.planners.limits import Limits
 from minigrad.planners.plan import Plan, Strategy, check_strategy, make_plan
-from minigrad.planners.schedule import Graph, measure
+from minigrad.planners.schedule import Graph, Step, measure
 from minigrad.pytorch import private, refusals
-from minigrad.pytorch.execution import Execution
+from minigrad.pytorch.execution import Execution, Rehearsal, nodes_behind
 from minigrad.pytorch.recording import DEL, Recording
-from minigrad.pytorch.rehearsal import Rehearsal, nodes_behind
 
 MOST_PLANS = 64
+MOST_GROWTH = 10  # how much larger than planned a value may be, before a new plan is worth making
 _is_recording = ContextVar("is_recording", default=False)
 
 
@@ -33,8 +33,9 @@ def sublinear(
     """Make a PyTorch function train in less memory, with the same gradients. Also a decorator.
 
     Each call runs `fn` once, as usual, but stores only the values that a plan keeps. Backward
-    replays the others. The first call with new shapes makes the plan, which takes some seconds and
-    one more forward pass. `.plan` is the latest `Plan`.
+    replays the others. The first call makes the plan, which takes some seconds and one more forward
+    pass. Other shapes reuse it, unless they are far larger or could break the budget. `.plan` is
+    the latest `Plan`, with the figures of the shapes that it was made for.
 
     Args:
         fn: a function or module. It returns a tensor, or tuples, lists and dicts of them.
@@ -56,18 +57,18 @@ def sublinear(
     planner = functools.partial(
         _plan, strategy=strategy, budget=nbytes, max_recompute=max_recompute
     )
-    decorate = functools.partial(Planned, planner=planner)
+    decorate = functools.partial(Planned, planner=planner, budget=nbytes)
     return decorate if fn is None else decorate(fn)
 
 
 class Planned:
     """What `sublinear` returns."""
 
-    def __init__(self, fn: Callable[..., Any], planner: Callable[[Graph], Plan]) -> None:
+    def __init__(self, fn: Callable[..., Any], planner: Callable, budget: int | None) -> None:
         if not callable(fn):
             raise TypeError("Pass the function, and call the result: `sublinear(loss_fn)(x, y)`.")
         functools.update_wrapper(self, fn, updated=())
-        self._fn, self._planner = fn, planner
+        self._fn, self._planner, self._budget = fn, planner, budget
         self._plans: dict[Any, Plan] = {}  # by what was recorded
         self._guesses: dict[Any, Plan] = {}  # by what is known before a call
         self._leaves: list[weakref.ref] = []
@@ -86,14 +87,16 @@ class Planned:
             return self._fn(*args, **kwargs)
         # A wrong guess costs time and nothing else: the recording notices, and keeps nothing.
         shapes = _shapes((args, kwargs))
-        recording = Recording(self._guesses.get((shapes, self._is_accumulating())))
+        guesses = (self._guesses.get((key, self._is_accumulating())) for key in (shapes, None))
+        recording = Recording(next(filter(None, guesses), None), self._suits)
         execution = Execution(recording)
         first_node, token = private.next_node_number(), _is_recording.set(True)
         try:
             with recording.running(execution.unpack):
                 result = self._fn(*args, **kwargs)
             if self._follow_plan(result, first_node, recording, execution):
-                _remember(self._guesses, (shapes, self._is_accumulating()), self.plan)
+                for key in shapes, None:  # None stands for shapes that are yet to come
+                    _remember(self._guesses, (key, self._is_accumulating()), self.plan)
         except BaseException:
             recording.undo()
             raise
@@ -113,13 +116,16 @@ class Planned:
             raise refusals.refusal("a function that returns no tensor with a gradient", fix)
         if not outputs:
             return False
+        reached = set(nodes_behind(outputs, first_node)[0])
+        alive = (reference() for reference in recording.tensors)  # such as a loss put in a list
+        outputs += [x for x in alive if x is not None and x.grad_fn and x.grad_fn not in reached]
         nodes, leaves = nodes_behind(outputs, first_node)
         forward = tuple(recording.steps)
         stored = tuple(view.source for view in recording.stored if isinstance(view.source, int))
         names = tuple(node.name() for node in nodes)
-        key = forward, stored, names, tuple(leaf.grad is None for leaf in leaves)
+        key = tuple(map(_wiring, forward)), stored, names, tuple(x.grad is None for x in leaves)
         plan = self._plans.get(key)
-        if plan is None:
+        if plan is None or not all(self._suits(plan, *step) for step in enumerate(forward)):
             execution.rehearsal = Rehearsal(outputs[0].device)
             backward = execution.rehearsal.run(outputs, nodes, outside)
             execution.rehearsal = None
@@ -128,6 +134,13 @@ class Planned:
         self._plan, self._leaves = plan, [weakref.ref(leaf) for leaf in leaves]
         execution.start(plan, nodes)
         return True
+
+    def _suits(self, plan: Plan, number: int, step: Step) -> bool:
+        """Whether a plan has this step, at a size for which the plan is still a good one."""
+        planned = plan.graph.steps[min(number, plan.graph.forward - 1)]
+        growth = MOST_GROWTH if self._budget is None else self._budget / max(plan.rise, 1)
+        fits = step.nbytes <= planned.nbytes * min(growth, MOST_GROWTH)
+        return fits and _wiring(step) == _wiring(planned)
 
     def _is_accumulating(self) -> bool:
         """Gradients that exist already take no new memory, and that changes the best plan."""
@@ -160,6 +173,11 @@ def _replays_in_backward(plan: Plan) -> list[int]:
     forward = plan.graph.forward
     backward = plan.schedule[plan.schedule.index(forward - 1) + 1 :]
     return prune(plan.graph, [*range(forward), *backward])
+
+
+def _wiring(step: Step) -> tuple:
+    """What a schedule needs of a step. It is valid whatever the sizes."""
+    return step.name, step.reads, step.overwrites
 
 
 def _shapes(arguments: Any) -> tuple:

@@ -25,6 +25,10 @@ without_subclasses = torch._C.DisableTorchFunctionSubclass
 tensor_with_no_bytes = torch.Tensor._make_wrapper_subclass
 fused_attention = torch.ops.aten._scaled_dot_product_efficient_attention
 flash_attention = torch.ops.aten._scaled_dot_product_flash_attention
+negative_view = torch._neg_view
+running_node = torch._C._current_autograd_node
+# Autograd numbers its nodes as it makes them, and backward runs the highest first.
+next_node_number = torch._C._autograd._get_sequence_nr
 GROUPED_MM = torch.ops.aten._grouped_mm.default
 READ_NUMBER = torch.ops.aten._local_scalar_dense.default  # what `.item()` runs
 
@@ -53,15 +57,6 @@ def active_pack_hook() -> Any:
 
 def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
-
-
-def running_node() -> Any:
-    return torch._C._current_autograd_node()
-
-
-def next_node_number() -> int:
-    """Autograd numbers its nodes as it makes them, and backward runs the highest first."""
-    return torch._C._autograd._get_sequence_nr()
 
 
 def node_number(node: Any) -> int:
@@ -107,10 +102,6 @@ def tensor_on(storage: Any, dtype: torch.dtype, device: torch.device, layout: An
 def version(tensor: torch.Tensor) -> int:
     """How often a tensor, or a view of it, has been changed in place."""
     return 0 if tensor.is_inference() else tensor._version
-
-
-def negative_view(tensor: torch.Tensor) -> torch.Tensor:
-    return torch._neg_view(tensor)
 
 
 def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:

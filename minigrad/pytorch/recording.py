@@ -4,42 +4,155 @@ A *value* is the contents of one storage, from the op that fills it to the next 
 write through a view therefore makes a new value, like any other op, and cannot be lost.
 """
 
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from minigrad.errors import GraphError
 from minigrad.planners.plan import Plan
 from minigrad.planners.schedule import Step
 from minigrad.pytorch import ops, private, refusals
-from minigrad.pytorch.calls import (
-    Call,
-    Given,
-    Source,
-    Storage,
-    View,
-    copy_of,
-    random_stream,
-    replace_all,
-)
-from minigrad.pytorch.modules import ModulePath
+from minigrad.pytorch.tape import ModulePath
 
+Storage = torch.UntypedStorage
 DEL = "del"  # the name of a step at which variables let go of values
 TINY = 16  # a result this many times smaller than its op's largest is always kept
 PLAIN_TENSORS = torch.Tensor, torch.nn.Parameter, private.FakeTensor
 
 
-class Recording(private.DispatchMode):
-    """One forward pass. `expected` is the plan of an earlier call that it will probably repeat."""
+class Given:
+    """A storage that is older than the planned call: a parameter, a buffer or an input."""
 
-    def __init__(self, expected: Plan | None) -> None:
-        super().__init__()
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor: Any = tensor
+        self.version = private.version(tensor)
+        self.original = tensor.untyped_storage()
+        self.copy: Storage | None = None
+
+    def keep_a_copy(self) -> None:
+        """Called when the planned call itself is about to change the bytes."""
+        self.copy, self.tensor = copy_of(self.original, self.tensor.device), None
+
+    def storage(self) -> Storage:
+        """The bytes as they were when the call began."""
+        if self.copy is not None:
+            return self.copy
+        if private.version(self.tensor) != self.version:
+            raise GraphError(
+                f"A tensor of shape {tuple(self.tensor.shape)} was changed in place between a "
+                "planned call and its backward, which needs the old values. Call `backward()` "
+                "before `optimizer.step()`, and before you reuse an input."
+            )
+        return self.original
+
+
+Source = int | Given  # the number of the step that made a storage's bytes, or an older storage
+
+
+@dataclass(slots=True)
+class View:
+    """A tensor, as a way of looking at a storage. So ops that only make views need no replay."""
+
+    source: Source
+    dtype: torch.dtype
+    device: torch.device
+    layout: tuple[Any, Any, Any]  # offset, shape and strides
+    nbytes: int  # of the storage
+    is_conj: bool
+    is_neg: bool
+
+    @classmethod
+    def of(cls, x: torch.Tensor, source: Source) -> "View":
+        layout = x.storage_offset(), x.shape, x.stride()
+        nbytes = x.untyped_storage().nbytes()
+        return cls(source, x.dtype, x.device, layout, nbytes, x.is_conj(), x.is_neg())
+
+    def on(self, storage: Storage) -> torch.Tensor:
+        """The tensor again."""
+        if storage.nbytes() < self.nbytes:
+            raise refusals.refusal("a weight whose storage is freed", refusals.USE_SAVE_MEMORY)
+        x = private.tensor_on(storage, self.dtype, self.device, self.layout)
+        x = x.conj() if self.is_conj else x
+        return private.negative_view(x) if self.is_neg else x
+
+
+@dataclass
+class Call:
+    """An op with a `View` for each tensor argument. Each storage that it fills is one step."""
+
+    op: Any
+    args: Any
+    kwargs: dict
+    sources: list[Source]  # of all those views
+    written: list[View]  # one view of each storage that it changes in place
+    random: tuple[Callable, Callable, torch.Tensor] | None  # see `random_stream`
+    grad_enabled: bool = field(default_factory=torch.is_grad_enabled)  # an LSTM's kernel asks
+    steps: dict[int, int] = field(default_factory=dict)  # the place of each in `run`'s list
+
+    def run(self, storages: dict[Source, Storage]) -> list[Storage]:
+        """Run the op again. Return the storages that it wrote to, then those of its results."""
+        args, kwargs = replace_all(
+            (self.args, self.kwargs), View, lambda view: view.on(storages[view.source])
+        )
+        with ExitStack() as undo, torch.set_grad_enabled(self.grad_enabled):
+            if self.random:
+                get_state, set_state, then = self.random
+                undo.callback(set_state, get_state())
+                set_state(then)
+            result = self.op(*args, **kwargs)
+        written = [storages[view.source] for view in self.written]
+        return written + [tensor.untyped_storage() for tensor in ops.tensors_in([result])]
+
+
+def random_stream(op: Any, args: tuple, kwargs: dict) -> Any:
+    """For a random op: functions that get and set its generator's state, and the state now."""
+    is_custom = op.namespace not in ("aten", "profiler")  # it may be random, and not say so
+    if private.active_fake_mode() or not (
+        is_custom or torch.Tag.nondeterministic_seeded in op.tags
+    ):
+        return None
+    given = [a for a in (*args, *kwargs.values()) if isinstance(a, torch.Generator)]
+    devices = [kwargs.get("device"), *(tensor.device for tensor in ops.tensors_in(args))]
+    device = next(filter(None, devices), torch.device("cpu"))
+    get_state, set_state = ops.random_stream_of(device)
+    if given:
+        get_state, set_state = given[0].get_state, given[0].set_state
+    return get_state, set_state, get_state()
+
+
+def copy_of(storage: Storage, device: torch.device) -> Storage:
+    """A copy, made by an op so that a tape sees it."""
+    whole = private.tensor_on(storage, torch.uint8, device, (0, (storage.nbytes(),), (1,)))
+    return whole.clone().untyped_storage()
+
+
+def replace_all(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """An op's arguments, with `change` applied to each one of this kind."""
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return [replace_all(item, kind, change) for item in value]
+    if isinstance(value, dict):
+        return {key: replace_all(item, kind, change) for key, item in value.items()}
+    return value
+
+
+class Recording:
+    """One forward pass. `expected` is the plan of an earlier call that it will probably repeat.
+
+    It keeps what that plan keeps, for as long as the plan `suits` each step.
+    """
+
+    def __init__(self, expected: Plan | None, suits: Callable[[Plan, int, Step], bool]) -> None:
         self.steps: list[Step] = []
         self.calls: dict[int, Call] = {}  # by step
         self.stored: list[View] = []  # what autograd was given in place of tensors
         self.held: dict[int, Storage] = {}  # the values that the plan keeps
-        self.expected = expected
+        self.expected, self.suits = expected, suits
         self.keep = kept_by(expected) if expected else set()
         self.givens: dict[Storage, Given] = {}
         self.in_use: dict[Storage, int] = {}  # the values that the function's variables hold
@@ -48,7 +161,8 @@ class Recording(private.DispatchMode):
         self.touched: set[Source] = set()  # what the latest op read or made
         self.streams: list[Any] = []  # the random streams, as each random op found them
         self.constants = 0  # their bytes
-        self.modules = ModulePath()
+        self.tensors: list[weakref.ref] = []  # all that it made
+        self.modules = ModulePath(refusals.check_not_parallel)
 
     @contextmanager
     def running(self, unpack: Callable[[View], torch.Tensor]) -> Iterator[None]:
@@ -58,8 +172,13 @@ class Recording(private.DispatchMode):
         torch.set_autocast_cache_enabled(False)
         try:
             hooks = torch.autograd.graph.saved_tensors_hooks(self.pack, unpack)
-            with hooks, self.modules.following(), refusals.NoRawBytes(self.in_use), self:
+            no_raw_bytes = refusals.NoRawBytes(self.in_use)
+            with hooks, self.modules.following(), no_raw_bytes, ops.EachOp(self.run):
                 yield
+        except RuntimeError as error:
+            if str(error).startswith("torch.func"):
+                raise refusals.backward_inside() from error
+            raise
         finally:
             torch.set_autocast_cache_enabled(was_caching)
 
@@ -78,8 +197,7 @@ class Recording(private.DispatchMode):
             self.givens[storage] = Given(tensor)
         return View.of(tensor, self.givens[storage])
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def run(self, op: Any, args: tuple, kwargs: dict) -> Any:
         if private.active_pack_hook() != self.pack:
             raise refusals.checkpoint_inside()
         self.release_unused()
@@ -151,6 +269,7 @@ class Recording(private.DispatchMode):
             call.steps[number], self.calls[number] = place, call
             self.in_use[storage], self.devices[number] = number, filled[place].device
             self.touched.add(number)
+            self.tensors.append(weakref.ref(filled[place]))
             if number in self.keep:
                 self.held[number] = storage
             if "empty" in name and step.nbytes:
@@ -162,7 +281,7 @@ class Recording(private.DispatchMode):
     def add(self, step: Step) -> None:
         number = len(self.steps)
         self.steps.append(step)
-        if self.expected and self.expected.graph.steps[number : number + 1] != (step,):
+        if self.expected and not self.suits(self.expected, number, step):
             self.expected, self.keep = None, set()
             self.held.clear()
 

@@ -12,6 +12,7 @@ from minigrad.errors import GraphError
 
 RAW_BYTES = "numpy", "__array__", "data_ptr", "__dlpack__"
 USE_A_CUSTOM_OP = "Wrap the kernel in `torch.library.custom_op`, or call it outside the plan."
+USE_SAVE_MEMORY = "Use `mgt.save_memory(model)`, which works under DDP and FSDP."
 TURN_OFF_CHECKPOINTS = (
     "The plan places its own checkpoints, so take those out. On a Hugging Face model, turn "
     "gradient checkpointing off."
@@ -22,7 +23,7 @@ def users_line() -> str:
     """The innermost running line that is neither PyTorch's nor ours."""
     for frame, number in traceback.walk_stack(None):
         module = frame.f_globals.get("__name__", "") + "."
-        if not module.startswith(("torch.", "minigrad.pytorch.", "contextlib.")):
+        if not module.startswith(("torch.", "minigrad.pytorch.", "contextlib.", "copy.")):
             file = frame.f_code.co_filename
             return f"{file}, line {number}: {linecache.getline(file, number).strip()}"
     return "an unknown line"
@@ -43,7 +44,14 @@ def checkpoint_inside() -> GraphError:
 
 def backward_inside() -> GraphError:
     fix = "Return the loss, and call `backward()` or `autograd.grad` outside the function."
-    return refusal("a function that takes a gradient itself", fix)
+    return refusal("a function that takes a gradient itself, or uses `torch.func`", fix)
+
+
+def check_not_parallel(model: torch.nn.Module) -> None:
+    """A replay must not talk to other ranks, nor read a weight that is back in its shard."""
+    for part in model.modules():
+        if isinstance(part, torch.nn.parallel.DistributedDataParallel) or hasattr(part, "unshard"):
+            raise refusal(f"a {type(part).__name__}, which talks to other ranks", USE_SAVE_MEMORY)
 
 
 def filled_elsewhere(where: str) -> GraphError:
@@ -59,6 +67,9 @@ class NoRawBytes(TorchFunctionMode):
 
     def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(fn, "__name__", "")
+        if name == "__deepcopy__":
+            what = "a deep copy of a tensor, such as Lightning's `self.log` makes"
+            raise refusal(what, "Log outside the planned function, or copy with `.clone()`.")
         if name in RAW_BYTES and args[0].untyped_storage() in self.activations:
             fix = f"To read values, use `.tolist()`. To compute: {USE_A_CUSTOM_OP}"
             raise refusal(f"`.{name}()`, through which other code could change a tensor", fix)

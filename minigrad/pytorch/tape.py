@@ -2,21 +2,22 @@
 
 import re
 import weakref
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import nn
+from torch.nn.modules import module as hooks
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 
+from minigrad.memory.explain import Explanation
 from minigrad.memory.tape import Kernel, Lifetime, Tape
 from minigrad.pytorch import ops, private
-from minigrad.pytorch.modules import ModulePath
 
 replaying: list[str] = []  # while a plan replays an op, this holds the path of the op's module
 KIND_MADE_IN = {"backward": "backward", "step": "scratch"}  # other phases make activations
@@ -37,11 +38,46 @@ class _Buffer:
     recomputed: bool = False
 
 
+class ModulePath:
+    """Follows the calls of modules. `current` is a path such as "layers.3.mlp", or ""."""
+
+    def __init__(self, on_new_model: Callable[[nn.Module], None]) -> None:
+        self.on_new_model = on_new_model
+        self.names: dict[int, str] = {}  # by id, so that no module is kept alive
+        self.stack: list[str] = []
+
+    @property
+    def current(self) -> str:
+        return self.stack[-1] if self.stack else ""
+
+    def add(self, model: nn.Module) -> None:
+        """Learn the names of a model's parts."""
+        for name, module in model.named_modules(prefix=self.current):
+            self.names.setdefault(id(module), name)
+        self.on_new_model(model)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with (
+            hooks.register_module_forward_pre_hook(self._enter),
+            hooks.register_module_forward_hook(self._leave, always_call=True),
+        ):
+            yield
+
+    def _enter(self, module: nn.Module, args: Any) -> None:
+        if id(module) not in self.names:
+            self.add(module)
+        self.stack.append(self.names[id(module)])
+
+    def _leave(self, module: nn.Module, args: Any, result: Any) -> None:
+        del self.stack[-1:]
+
+
 class MemoryTape(Tape):
     """Measures the memory of a `with` block of PyTorch code. It is then a `minigrad.Tape`.
 
-    It counts the storages that the block uses or makes, on the GPU if it uses one. It cannot see
-    the workspace that a kernel allocates and frees inside itself.
+    It counts the storages that the block uses or makes on one `device`: the fullest GPU, if it uses
+    any. It cannot see the workspace that a kernel allocates and frees inside itself.
 
     Args:
         owners: modules, optimizers and tensors to count even if the block does not use them.
@@ -105,16 +141,32 @@ class MemoryTape(Tape):
     @property
     def lifetimes(self) -> list[Lifetime]:
         """A `Lifetime` for each storage, in order of birth."""
+        return self._lifetimes_on(self.device)
+
+    @property
+    def device(self) -> torch.device:
+        """The device whose memory the tape shows."""
         if not self._kernels:
             raise RuntimeError("This tape is blank. Record with `with mgt.MemoryTape() as tape:`.")
-        on_gpu = [b for b in self._buffers if b.device.type not in ("cpu", "meta")]
-        counted = on_gpu or [b for b in self._buffers if b.device.type == "cpu"] or self._buffers
+        devices = sorted({buffer.device for buffer in self._buffers}, key=str)  # "cpu", then "meta"
+        gpus = [device for device in devices if device.type not in ("cpu", "meta")]
+        if len(gpus) > 1:
+            return max(gpus, key=lambda gpu: Tape(self._kernels, self._lifetimes_on(gpu)).peak)
+        return (gpus or devices or [torch.device("cpu")])[0]
+
+    def explain(self) -> Explanation:
+        """What is alive at the peak, and who holds it, as text."""
+        where = "" if self.device.index is None else f"On {self.device}, the fullest GPU. "
+        return Explanation(where + super().explain())
+
+    def _lifetimes_on(self, device: torch.device) -> list[Lifetime]:
         end = len(self._kernels)
         return [
             Lifetime(
                 b.kind, b.op, b.module, b.nbytes, b.born, b.freed or end, b.holder, b.recomputed
             )
-            for b in sorted(counted, key=lambda b: b.born)
+            for b in sorted(self._buffers, key=lambda b: b.born)
+            if b.device == device
         ]
 
     # One op.

@@ -71,21 +71,37 @@ def test_an_ordinary_loop_with_frozen_and_tied_weights(dtype):
     torch.testing.assert_close(planned, train(lambda fn: fn), rtol=0, atol=0)
 
 
-def test_plans_are_cached_by_shape():
-    graphs = []
+def counting(planner, graphs):
+    return lambda graph, limits: graphs.append(graph) or planner(graph, limits)
 
-    def planner(graph):
-        graphs.append(graph)
-        return planners.sqrt(graph)
 
-    model, planned, recomputed = mlp(), mgt.sublinear(mse, planner), []
-    for rows in 4, 8, 4, 8:
-        model.zero_grad()
-        with mgt.MemoryTape() as tape:
-            planned(model, torch.randn(rows, 32)).backward()
-        recomputed.append(tape.recompute)
+def test_a_new_length_reuses_the_search_unless_it_is_far_longer():
+    graphs, recomputed = [], []
+    model, twin = mlp(dropout=0.1), mlp(dropout=0.1)
+    planned = mgt.sublinear(mse, counting(planners.sqrt, graphs))
+    for rows in 40, 23, 64, 41, 120, 7, 4000, 40:
+        x = torch.randn(rows, 32)
+        for net, fn in (twin, mse), (model, planned):
+            net.zero_grad()
+            torch.manual_seed(0)
+            with mgt.MemoryTape() as tape:
+                fn(net, x).backward()
+        assert_same_gradients(model, twin)
+        recomputed.append(tape.recompute > 1)  # a new plan takes one more forward pass
     assert len(graphs) == 2
-    assert min(recomputed[:2]) > 1 > max(recomputed[2:])
+    assert recomputed[:7] == [True, False, False, False, False, False, True]
+
+
+def test_a_longer_batch_still_keeps_to_the_budget():
+    graphs, model = [], mlp(16)
+    planned = mgt.sublinear(mse, counting(planners.grid, graphs), budget="1 MiB")
+    for rows in 500, 300, 750, 600:
+        model.zero_grad()
+        x = torch.randn(rows, 32)
+        with mgt.MemoryTape(model, x) as tape:
+            planned(model, x).backward()
+        assert tape.rise <= 2**20
+    assert 500 * 32 * 4 < max(step.nbytes for step in graphs[-1].steps) == 750 * 32 * 4
 
 
 def test_python_runs_once_a_call_so_nothing_goes_stale():
@@ -126,21 +142,27 @@ def test_the_caller_may_change_a_result_that_the_plan_keeps():
         assert torch.equal(x.grad, 2 * x.exp())
 
 
-def test_a_loss_that_is_not_returned_still_gets_its_gradient():
+def test_losses_kept_aside_get_their_gradients_in_few_replays():
     def run(wrap):
-        model, extra = mlp(3), []
+        model, extra = mlp(24), []
 
-        def loss_fn(x):
-            h = model(x)
-            extra.append(h.sin().exp().sum())
+        def loss_fn(h):
+            for layer in model:
+                h = layer(h)
+                if isinstance(layer, nn.Tanh):
+                    extra.append(h.sin().sum())
             return h.square().sum()
 
         loss_fn = wrap(loss_fn)
         for _ in range(3):
-            (loss_fn(torch.randn(4, 32)) + extra.pop()).backward()
-        return model
+            with mgt.MemoryTape() as tape:
+                (loss_fn(torch.randn(4, 32)) + sum(extra)).backward()
+            extra.clear()
+        return model, tape.recompute
 
-    assert_same_gradients(run(lambda fn: mgt.sublinear(fn, "sqrt")), run(lambda fn: fn))
+    model, recompute = run(lambda fn: mgt.sublinear(fn, "sqrt"))
+    assert_same_gradients(model, run(lambda fn: fn)[0])
+    assert 0 < recompute < 1
 
 
 class Cube(torch.autograd.Function):
@@ -280,6 +302,8 @@ def unfilled(model, x):
         (lambda m, x: checkpoint(m, x, use_reentrant=False).sum(), "checkpoint.*\n.*take those"),
         (lambda m, x: checkpoint(m, m(x), use_reentrant=True).sum(), "take those out"),
         (lambda m, x: m(x).sum().backward(), r"backward\(\).*\n.*outside"),
+        (lambda m, x: torch.func.grad(mse, 1)(m, x), "\n.*`autograd.grad` outside"),
+        (lambda m, x: m(copy.deepcopy(x)).sum(), "deepcopy.*\nLog outside"),
         (lambda m, x: m(x).to_sparse().sum(), "to_sparse.*\n.*dense"),
         (lambda m, x: m(x).sum().item(), "Return the loss itself"),
     ],
@@ -288,6 +312,20 @@ def test_what_cannot_be_planned_raises_with_its_line_and_the_fix(loss_fn, says):
     with pytest.raises(mg.GraphError, match=f"(?s)test_torch_plan.py, line .*{says}"):
         mgt.sublinear(loss_fn)(mlp(2), torch.randn(4, 32))
     assert torch.is_autocast_cache_enabled()
+
+
+def test_a_refusal_under_shapes_only_is_an_exception():
+    with mgt.shapes_only(), pytest.raises(mg.GraphError, match="take those out"):
+        block = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 8))
+        mgt.sublinear(lambda x: checkpoint(block, x, use_reentrant=False).sum())(torch.ones(4, 8))
+
+
+def test_a_weight_whose_storage_is_freed_raises():
+    model = mlp(2)
+    loss = mgt.sublinear(mse, replay_everything)(model, torch.randn(4, 32))
+    model[0].weight.untyped_storage().resize_(0)  # as FSDP does
+    with pytest.raises(mg.GraphError, match="(?s)storage is freed.*save_memory"):
+        loss.backward()
 
 
 def test_a_weight_changed_before_backward_raises():

@@ -123,6 +123,25 @@ def test_sparse_gradients_lazy_modules_and_resizing():
     assert 2**20 <= tape.rise < 2**20 + 2000
 
 
+def test_of_several_gpus_it_shows_the_fullest():
+    with torch._subclasses.FakeTensorMode(), mgt.MemoryTape() as tape:
+        for _ in range(9):
+            torch.ones(100, device="cuda:0")
+        torch.ones(300, device="cuda:1") + torch.ones(9999).sum()
+    assert (tape.peak, str(tape.device)) == (2 * 4 * 300, "cuda:1")
+    assert tape.explain().startswith("On cuda:1, the fullest")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:flex_attention")
+def test_flex_attention_is_named():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    x = torch.ones(1, 2, 16, 16)
+    with pytest.raises(mg.GraphError, match="inside `flex_attention`"), mgt.MemoryTape():
+        flex_attention(x, x, x)
+
+
 def test_misuse_is_named():
     with pytest.raises(TypeError, match=r"use `mg.MemoryTape\(\)`"):
         mgt.MemoryTape(mg.nn.Linear(2, 2))

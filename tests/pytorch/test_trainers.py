@@ -8,6 +8,7 @@ from torch import distributed
 from torch.nn import functional as F
 from torch_gpt import GPT, WORDS, assert_same_step, next_token_loss, step, text
 
+from minigrad import GraphError
 from minigrad import pytorch as mgt
 
 accelerate, bitsandbytes, lightning, peft, transformers = map(
@@ -183,6 +184,9 @@ def on_one_rank(rank, folder):
         model = wrap(mgt.save_memory(llama(), **EVERYTHING))
         got = weights_after(model, loss_fn, [[batch] for batch in batches[rank::2]])
         torch.testing.assert_close(got, expected, rtol=0, atol=1e-6)
+    for wrap in ddp, sharded:
+        with pytest.raises(GraphError, match="(?s)talks to other ranks.*save_memory"):
+            mgt.sublinear(own_loss)(wrap(llama()), batches[0])
     distributed.destroy_process_group()
 
 
