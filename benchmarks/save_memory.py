@@ -97,8 +97,8 @@ def from_shapes(name, words):
 
 def for_real(name, words, on_a_card):
     config, dtype, rank, shape = WORKLOADS[name]
-    if not on_a_card:  # a quarter of the depth, width and vocabulary keeps the head's share low
-        config, dtype, shape = shrunk(config), torch.float32, (4, 512)
+    if not on_a_card:
+        config, dtype, shape = shrunk(config), torch.float32, (8, 256)
     clock = synchronized_time if on_a_card else time.process_time
     steps = {}
     with torch.device("cuda" if on_a_card else "cpu"):
@@ -120,10 +120,13 @@ def for_real(name, words, on_a_card):
 
 
 def shrunk(config):
-    """A third of the width and a sixth of the vocabulary, at half the depth."""
+    """A third as deep and as wide. With a ninth of the words, the head keeps its share of work."""
     config = copy.deepcopy(config)
-    for size, divisor in ("hidden_size", 3), ("num_attention_heads", 3), ("vocab_size", 6):
-        setattr(config, size, getattr(config, size) // divisor)
+    heads = "num_attention_heads", "num_key_value_heads"
+    for size in "num_hidden_layers", "hidden_size", "intermediate_size", *heads:
+        if hasattr(config, size):
+            setattr(config, size, getattr(config, size) // 3)
+    config.vocab_size //= 9
     return config
 
 

@@ -94,6 +94,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--optimizer", choices=["AdamW", "SGD"], default="AdamW", help="(default: %(default)s)")
     add("--reserve", metavar="SIZE", help="to leave free (default: a tenth, and at least 1GiB)")
 
+    add = command("tape", _tape, "Run a PyTorch script for two updates, and show its memory")
+    add("--output", type=Path, default="memory_tape.html", help="the page (default: %(default)s)")
+    add("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and then its own arguments")
+
     command("doctor", _doctor, "Report versions and the device, and why a GPU is unusable")
     return parser
 
@@ -145,6 +149,13 @@ def _advise(options: argparse.Namespace) -> int:
     from minigrad.course.commands import advise
 
     return advise.run(options)
+
+
+def _tape(options: argparse.Namespace) -> int:
+    _require("torch", extra="pytorch")
+    from minigrad.course.commands import tape
+
+    return tape.run(options.script[0], options.script[1:], options.output)
 
 
 def _doctor(options: argparse.Namespace) -> int:

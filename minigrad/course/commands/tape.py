@@ -1,0 +1,61 @@
+"""`minigrad tape`: run a PyTorch script under the memory tape, and say what fills its peak."""
+
+import os
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from minigrad.pytorch import MemoryTape
+from minigrad.pytorch.wording import CURES, parts_of_peak
+
+OUT_OF_MEMORY = "out of memory", "can't allocate memory", "not enough memory"  # PyTorch's words
+
+
+class Enough(BaseException):
+    """Ends the script. As with Ctrl-C, `except Exception` does not catch it."""
+
+
+def run(script: str, arguments: list[str], output: Path) -> int:
+    """Return the exit status: 0, or 1 if the script failed."""
+    if not Path(script).is_file():
+        raise ValueError(f"there is no file {script}. Give the path of a Python script.")
+    output, updated = output.resolve(), set()  # the script may change the folder
+
+    def stop_at_second_update(optimizer: Any, *call: Any) -> None:
+        """The first makes the optimizer's state, so only the second shows the usual peak."""
+        if optimizer in updated:
+            raise Enough
+        updated.add(optimizer)
+
+    sys.argv = [script, *arguments]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+    ending, status = "The script ended before a second update, which may need more.", 0
+    try:
+        with MemoryTape() as tape, register_optimizer_step_post_hook(stop_at_second_update):
+            runpy.run_path(script, run_name="__main__")
+    except Enough:
+        ending = "The script was stopped after its second update."
+    except SystemExit as error:
+        if error.code or len(tape.kernels) == 1:  # it failed, or it only printed its help
+            raise
+    except Exception as error:
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_code.co_filename != script:
+            trace = trace.tb_next
+        traceback.print_exception(type(error), error, trace)
+        if not (isinstance(error, MemoryError) or any(w in str(error) for w in OUT_OF_MEMORY)):
+            return 1
+        ending, status = "The script ran out of memory. The request that failed is not shown.", 1
+
+    if not tape.peak:
+        raise ValueError(f"{script} made no PyTorch tensor in this process, so there is no tape.")
+    largest = next(iter(parts_of_peak(tape)))
+    print(f"\n{ending}\n{tape.explain()}")
+    print(f"To shrink the {largest.removeprefix('the ')}, {CURES[largest]}.")
+    tape.save(output)
+    print(f"The whole tape is in {output}")
+    return status
