@@ -176,7 +176,7 @@ def _(scaled_window: Any, case: Case) -> None:
 def _(scaled_window: Any, case: Case) -> None:
     window, large = Window(case), 2.0**20
     spoil, kind, cause = [
-        (large, "inf", "Look for it in `.grad`: the losses themselves may be finite."),
+        (large, "inf", "`isnan` misses it, and the losses may be finite. Test `.grad` for inf."),
         (math.nan, "nan", "It is skipped for inf, so look for nan too, as `isfinite` does."),
         ([large, 1, 1, 1], "inf", "One entry of one parameter is enough: *all* must be finite."),
         ([1, 1, 1, -large], "-inf", "It is in the last parameter only. Test all, for either sign."),

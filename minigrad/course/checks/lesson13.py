@@ -48,6 +48,7 @@ def _(floor_bytes: Any, case: Case) -> None:
         "One copy is missing: there is a gradient, and AdamW keeps two means.": right - grads,
         "A frozen parameter has no gradient and no state.": 4 * weights,
         "A frozen parameter has no gradient either.": 2 * weights + 2 * grads,
+        "AdamW keeps no state for a frozen parameter.": 3 * weights + grads,
         "A frozen parameter still has to be stored.": 4 * grads,
     }
     expect("the floor", got, right, mistakes, tolerance=0, factors=UNITS)
