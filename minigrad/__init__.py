@@ -109,7 +109,7 @@ from minigrad.toolbox.arena import Arena
 from minigrad.toolbox.batch import largest_batch
 from minigrad.toolbox.swap import swap
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 float16 = half = _np.dtype("float16")
 float32 = float = _np.dtype("float32")
