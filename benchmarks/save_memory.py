@@ -13,6 +13,7 @@ import copy
 import time
 import warnings
 from functools import partial
+from unittest import mock
 
 import peft
 import torch
@@ -44,7 +45,8 @@ def build(config, dtype, rank):
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     if rank:
         lora = peft.LoraConfig(r=rank, target_modules=["q_proj", "v_proj"])
-        model = peft.get_peft_model(model, lora)
+        with mock.patch.object(nn.Module, "to", lambda module, *args, **kwargs: module):
+            model = peft.get_peft_model(model, lora)  # fake weights cannot move, and need not
     return model.train()
 
 

@@ -29,10 +29,11 @@ def warn(message: str) -> None:
 class Treated:
     """Takes the place of one module's `forward`, so that its class and `state_dict` stay."""
 
+    run: Any  # a subclass's method, which takes the `args` and `kwargs` of a call in training
+
     def __init__(self, module: nn.Module) -> None:
         self.owner: Any = weakref.ref(module)  # with no cycle, `del model` frees it at once
         self.replaced = vars(module).get("forward")  # another library may have been here first
-        self.name = type(module).__name__
         module.forward = self
 
     def remove(self) -> None:
@@ -56,16 +57,12 @@ class Treated:
             x.register_hook(lambda _: warn("does nothing in eval mode. Call `model.train()`."))
         return result
 
-    def run(self, args: tuple, kwargs: dict) -> Any:
-        """A call in training."""
-        raise NotImplementedError
-
     def run_uncompiled(self, args: tuple, kwargs: dict) -> Any:
-        warn(f"runs {self.name} outside `torch.compile`. Compile the modules inside it instead.")
+        warn("runs a module outside `torch.compile`. Compile its parts instead.")
         return self.run(args, kwargs)
 
     def decline(self, why: str, args: tuple, kwargs: dict) -> Any:
-        warn(f"leaves {self.name} as it is: {why}.")
+        warn(f"leaves {type(self.owner()).__name__} as it is: {why}.")
         return self.__wrapped__(*args, **kwargs)
 
     # A copy or a pickle of the module must run its own weights.
@@ -80,12 +77,13 @@ class Treated:
 class Moment:
     """All that a module's call depends on besides its arguments, as the call begins."""
 
-    def __init__(self, module: nn.Module, device: torch.device) -> None:
+    def __init__(self, module: nn.Module, *inputs: torch.Tensor) -> None:
+        device = inputs[0].device
         self.name = type(module).__name__
         self.attributes = {part: _attributes_of(part) for part in module.modules()}
         self.buffers = {buffer: buffer.detach().clone() for buffer in module.buffers()}
-        self.versions: list[tuple[weakref.ref, int]] = []
-        self.watch(*module.parameters())
+        watched = *module.parameters(), *inputs
+        self.versions = [(weakref.ref(x), private.version(x)) for x in watched]
         kinds = filter(torch.amp.is_autocast_available, {"cpu", device.type})
         self.autocast = [
             (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
@@ -94,11 +92,12 @@ class Moment:
         streams = [*OTHER_STREAMS, *map(ops.random_stream_of, {torch.device("cpu"), device})]
         self.streams = [(get, put, get()) for get, put in streams]
 
-    def watch(self, *tensors: torch.Tensor) -> None:
-        self.versions += [(weakref.ref(x), private.version(x)) for x in tensors]
-
-    def drop_needless_copies(self) -> None:
-        """After the call: a large buffer that it did not change, such as a mask, needs no copy."""
+    def let_go(self) -> None:
+        """After a call, drop an earlier step's graph, and the copy of a large, unchanged buffer."""
+        for attributes in self.attributes.values():
+            for name, x in attributes.items():
+                if isinstance(x, torch.Tensor) and x.grad_fn:
+                    attributes[name] = x.detach().requires_grad_()
         for buffer, old in list(self.buffers.items()):
             if old.numel() > SMALL and ops.are_equal(buffer, old):
                 del self.buffers[buffer]
@@ -156,14 +155,14 @@ class Checkpointed(Treated):
         if previous and (previous.place == self.group or version != private.version(x)):
             previous = None
         call = Call(self, x, (args, kwargs), previous)
-        runs = [lambda: self.__wrapped__(*args, **kwargs)]
+        runs = [lambda: self.__wrapped__(*args, **kwargs)]  # the first, which then lets go of `x`
 
         def run() -> Any:
             return runs.pop()() if runs else call.run_for_backward()
 
         result = checkpoint(run, use_reentrant=False, preserve_rng_state=False)
         call.moment.check()
-        call.moment.drop_needless_copies()
+        call.moment.let_go()
         if self.group > 1 and (output := first_tensor(result)) is not None:
             self.made[output] = call, private.version(output)
         return result
@@ -178,8 +177,7 @@ class Call:
         self.input: Any = None if previous else x
         leaves, self.structure = private.tree_flatten(arguments)
         self.leaves = [INPUT if leaf is x else leaf for leaf in leaves]
-        self.moment = Moment(block.owner(), x.device)
-        self.moment.watch(*ops.tensors_in(leaves))
+        self.moment = Moment(block.owner(), *ops.tensors_in(leaves))
 
     def run(self) -> Any:
         if self.input is None:
@@ -214,7 +212,4 @@ def _attributes_of(module: nn.Module) -> dict[str, Any]:
     attributes = vars(module) | {"_buffers": vars(module)["_buffers"].copy()}
     if not any(hasattr(weight, "placements") for weight in module.parameters(recurse=False)):
         attributes["_parameters"] = attributes["_parameters"].copy()  # FSDP must swap its shards
-    for name, value in attributes.items():
-        if isinstance(value, torch.Tensor) and value.grad_fn:  # do not keep an old step's graph
-            attributes[name] = value.detach().requires_grad_()
     return attributes

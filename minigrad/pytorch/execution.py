@@ -184,16 +184,10 @@ class Execution:
         if isinstance(view.source, Given):
             return view.on(view.source.storage())
         with self.lock:
-            if view.source in self.held:
-                return view.on(self.held[view.source])
-            # A node outside the plan wants it: one behind a tensor that was not returned.
-            self.rewind()
-            for value in range(view.source + 1):
-                self.compute(value)
-                storage = self.held.get(value)
-                self.free(value)
-            self.rewind()
-            return view.on(storage)  # type: ignore[arg-type]
+            if view.source not in self.held:
+                fix = "Return every tensor that you take a gradient of."
+                raise refusals.refusal("a gradient that starts outside the plan", fix)
+            return view.on(self.held[view.source])
 
     def rewind(self) -> None:
         self.position, self.results = 0, []

@@ -54,23 +54,21 @@ def sublinear(
     """
     check_strategy(strategy)
     nbytes = None if budget is None else parse_size(budget)
-    planner = functools.partial(
-        _plan, strategy=strategy, budget=nbytes, max_recompute=max_recompute
-    )
-    decorate = functools.partial(Planned, planner=planner, budget=nbytes)
+    decorate = functools.partial(Planned, strategy, nbytes, max_recompute)
     return decorate if fn is None else decorate(fn)
 
 
 class Planned:
     """What `sublinear` returns."""
 
-    def __init__(self, fn: Callable[..., Any], planner: Callable, budget: int | None) -> None:
+    def __init__(self, strategy: Strategy, budget: int | None, max_recompute: Any, fn: Any) -> None:
         if not callable(fn):
             raise TypeError("Pass the function, and call the result: `sublinear(loss_fn)(x, y)`.")
         functools.update_wrapper(self, fn, updated=())
-        self._fn, self._planner, self._budget = fn, planner, budget
+        self._fn, self._budget = fn, budget
+        self._planner = functools.partial(_plan, strategy, budget, max_recompute)
         self._plans: dict[Any, Plan] = {}  # by what was recorded
-        self._guesses: dict[Any, Plan] = {}  # by what is known before a call
+        self._guesses: dict[bool, Plan] = {}  # the latest, with gradients alive and without
         self._leaves: list[weakref.ref] = []
         self._plan: Plan | None = None
 
@@ -86,17 +84,13 @@ class Planned:
             # It is part of a larger plan, or nothing is stored.
             return self._fn(*args, **kwargs)
         # A wrong guess costs time and nothing else: the recording notices, and keeps nothing.
-        shapes = _shapes((args, kwargs))
-        guesses = (self._guesses.get((key, self._is_accumulating())) for key in (shapes, None))
-        recording = Recording(next(filter(None, guesses), None), self._suits)
+        recording = Recording(self._guesses.get(self._is_accumulating()), self._suits)
         execution = Execution(recording)
         first_node, token = private.next_node_number(), _is_recording.set(True)
         try:
             with recording.running(execution.unpack):
                 result = self._fn(*args, **kwargs)
-            if self._follow_plan(result, first_node, recording, execution):
-                for key in shapes, None:  # None stands for shapes that are yet to come
-                    _remember(self._guesses, (key, self._is_accumulating()), self.plan)
+            self._follow_plan(result, first_node, recording, execution)
         except BaseException:
             recording.undo()
             raise
@@ -106,8 +100,8 @@ class Planned:
 
     def _follow_plan(
         self, result: Any, first_node: int, recording: Recording, execution: Execution
-    ) -> bool:
-        """Find or make the plan for what was recorded. False if it has no backward pass."""
+    ) -> None:
+        """Find or make the plan for what was recorded, if that has a backward pass."""
         outside = recording.finish()
         tensors = [x for x in private.tree_leaves(result) if isinstance(x, torch.Tensor)]
         outputs = [x for x in tensors if x.grad_fn is not None]
@@ -115,7 +109,7 @@ class Planned:
             fix = "Return the loss itself, alone or in a tuple, a list or a dict."
             raise refusals.refusal("a function that returns no tensor with a gradient", fix)
         if not outputs:
-            return False
+            return
         reached = set(nodes_behind(outputs, first_node)[0])
         alive = (reference() for reference in recording.tensors)  # such as a loss put in a list
         outputs += [x for x in alive if x is not None and x.grad_fn and x.grad_fn not in reached]
@@ -124,16 +118,18 @@ class Planned:
         stored = tuple(view.source for view in recording.stored if isinstance(view.source, int))
         names = tuple(node.name() for node in nodes)
         key = tuple(map(_wiring, forward)), stored, names, tuple(x.grad is None for x in leaves)
-        plan = self._plans.get(key)
+        plan = self._plans.pop(key, None)
         if plan is None or not all(self._suits(plan, *step) for step in enumerate(forward)):
             execution.rehearsal = Rehearsal(outputs[0].device)
             backward = execution.rehearsal.run(outputs, nodes, outside)
             execution.rehearsal = None
             plan = self._planner(Graph((*forward, *backward), len(forward)))
-        _remember(self._plans, key, plan)
+        self._plans[key] = plan  # as the newest
+        if len(self._plans) > MOST_PLANS:
+            del self._plans[next(iter(self._plans))]
         self._plan, self._leaves = plan, [weakref.ref(leaf) for leaf in leaves]
+        self._guesses[self._is_accumulating()] = plan
         execution.start(plan, nodes)
-        return True
 
     def _suits(self, plan: Plan, number: int, step: Step) -> bool:
         """Whether a plan has this step, at a size for which the plan is still a good one."""
@@ -150,7 +146,7 @@ class Planned:
         return self if instance is None else MethodType(self, instance)  # so it can be a method
 
 
-def _plan(graph: Graph, strategy: Strategy, budget: int | None, max_recompute: Any) -> Plan:
+def _plan(strategy: Strategy, budget: int | None, max_recompute: Any, graph: Graph) -> Plan:
     """Plan for a forward pass in which Python, and not the schedule, decides what is alive."""
     # A planner takes a "del" step for a reader, and is slow to drop what it reads. So first plan
     # as if variables let go at once. The peak is nearly always in backward, and then that holds.
@@ -178,18 +174,3 @@ def _replays_in_backward(plan: Plan) -> list[int]:
 def _wiring(step: Step) -> tuple:
     """What a schedule needs of a step. It is valid whatever the sizes."""
     return step.name, step.reads, step.overwrites
-
-
-def _shapes(arguments: Any) -> tuple:
-    """What a call's graph most often depends on."""
-    leaves = private.tree_leaves(arguments)
-    tensors = tuple((x.shape, x.dtype) for x in leaves if isinstance(x, torch.Tensor))
-    return tensors, tuple(x for x in leaves if isinstance(x, int))
-
-
-def _remember(cache: dict[Any, Plan], key: Any, plan: Plan) -> None:
-    """Store a plan as the newest, and forget the oldest if there are too many."""
-    cache.pop(key, None)
-    cache[key] = plan
-    if len(cache) > MOST_PLANS:
-        del cache[next(iter(cache))]

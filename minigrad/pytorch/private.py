@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import torch
@@ -29,6 +30,9 @@ negative_view = torch._neg_view
 running_node = torch._C._current_autograd_node
 # Autograd numbers its nodes as it makes them, and backward runs the highest first.
 next_node_number = torch._C._autograd._get_sequence_nr
+node_number = methodcaller("_sequence_nr")
+gradient_slots = attrgetter("_input_metadata")  # the shape and dtype of each that a node takes
+schema = attrgetter("_schema")
 GROUPED_MM = torch.ops.aten._grouped_mm.default
 READ_NUMBER = torch.ops.aten._local_scalar_dense.default  # what `.item()` runs
 
@@ -57,15 +61,6 @@ def active_pack_hook() -> Any:
 
 def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
-
-
-def node_number(node: Any) -> int:
-    return node._sequence_nr()
-
-
-def gradient_slots(node: Any) -> list[Any]:
-    """The `shape` and `dtype` of each gradient that a node takes."""
-    return node._input_metadata
 
 
 def stored_by(node: Any) -> Iterator[torch.Tensor]:
@@ -106,10 +101,6 @@ def version(tensor: torch.Tensor) -> int:
 
 def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     return [tensor._indices(), tensor._values()]
-
-
-def schema(op: Any) -> Any:
-    return op._schema
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

@@ -16,6 +16,7 @@ from minigrad.errors import GraphError
 from minigrad.planners.plan import Plan
 from minigrad.planners.schedule import Step
 from minigrad.pytorch import ops, private, refusals
+from minigrad.pytorch.private import tree_map_only
 from minigrad.pytorch.tape import ModulePath
 
 Storage = torch.UntypedStorage
@@ -65,12 +66,6 @@ class View:
     is_conj: bool
     is_neg: bool
 
-    @classmethod
-    def of(cls, x: torch.Tensor, source: Source) -> "View":
-        layout = x.storage_offset(), x.shape, x.stride()
-        nbytes = x.untyped_storage().nbytes()
-        return cls(source, x.dtype, x.device, layout, nbytes, x.is_conj(), x.is_neg())
-
     def on(self, storage: Storage) -> torch.Tensor:
         """The tensor again."""
         if storage.nbytes() < self.nbytes:
@@ -85,8 +80,7 @@ class Call:
     """An op with a `View` for each tensor argument. Each storage that it fills is one step."""
 
     op: Any
-    args: Any
-    kwargs: dict
+    arguments: Any  # positional and named
     sources: list[Source]  # of all those views
     written: list[View]  # one view of each storage that it changes in place
     random: tuple[Callable, Callable, torch.Tensor] | None  # see `random_stream`
@@ -95,9 +89,7 @@ class Call:
 
     def run(self, storages: dict[Source, Storage]) -> list[Storage]:
         """Run the op again. Return the storages that it wrote to, then those of its results."""
-        args, kwargs = replace_all(
-            (self.args, self.kwargs), View, lambda view: view.on(storages[view.source])
-        )
+        args, kwargs = tree_map_only(View, lambda v: v.on(storages[v.source]), self.arguments)
         with ExitStack() as undo, torch.set_grad_enabled(self.grad_enabled):
             if self.random:
                 get_state, set_state, then = self.random
@@ -130,17 +122,6 @@ def copy_of(storage: Storage, device: torch.device) -> Storage:
     return whole.clone().untyped_storage()
 
 
-def replace_all(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    """An op's arguments, with `change` applied to each one of this kind."""
-    if isinstance(value, kind):
-        return change(value)
-    if isinstance(value, list | tuple):
-        return [replace_all(item, kind, change) for item in value]
-    if isinstance(value, dict):
-        return {key: replace_all(item, kind, change) for key, item in value.items()}
-    return value
-
-
 class Recording:
     """One forward pass. `expected` is the plan of an earlier call that it will probably repeat.
 
@@ -159,7 +140,6 @@ class Recording:
         self.devices: dict[int, torch.device] = {}
         self.blank: dict[int, str] = {}  # made by `torch.empty` and not yet filled, and where
         self.touched: set[Source] = set()  # what the latest op read or made
-        self.streams: list[Any] = []  # the random streams, as each random op found them
         self.constants = 0  # their bytes
         self.tensors: list[weakref.ref] = []  # all that it made
         self.modules = ModulePath(refusals.check_not_parallel)
@@ -191,36 +171,32 @@ class Recording:
         if type(tensor) not in PLAIN_TENSORS or tensor.layout != torch.strided or tensor.is_nested:
             raise refusals.unusual_tensor(tensor)
         storage = tensor.untyped_storage()
-        if storage in self.in_use:
-            return View.of(tensor, self.in_use[storage])
-        if storage not in self.givens:
+        if storage not in self.in_use and storage not in self.givens:
             self.givens[storage] = Given(tensor)
-        return View.of(tensor, self.givens[storage])
+        source = self.in_use[storage] if storage in self.in_use else self.givens[storage]
+        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+        flags = tensor.is_conj(), tensor.is_neg()
+        return View(source, tensor.dtype, tensor.device, layout, storage.nbytes(), *flags)
 
     def run(self, op: Any, args: tuple, kwargs: dict) -> Any:
         if private.active_pack_hook() != self.pack:
             raise refusals.checkpoint_inside()
         self.release_unused()
-        views: list[View] = []
-
-        def note(tensor: torch.Tensor) -> View:
-            views.append(self.view_of(tensor))
-            return views[-1]
-
-        recorded_args, recorded_kwargs = replace_all((args, kwargs), torch.Tensor, note)
+        recorded = tree_map_only(torch.Tensor, self.view_of, (args, kwargs))
         if op is ops.aten.lift_fresh.default:  # `torch.tensor([1, 2])`, which no op can make again
             self.constants += args[0].untyped_storage().nbytes()
         if op.is_view:
             return op(*args, **kwargs)
         written = {tensor.untyped_storage(): tensor for tensor in ops.written_by(op, args, kwargs)}
         targets = [self.view_of(tensor) for tensor in written.values()]
+        views = [leaf for leaf in private.tree_leaves(recorded) if isinstance(leaf, View)]
         sources = list(dict.fromkeys(view.source for view in views))
-        random = random_stream(op, args, kwargs)
-        call = Call(op, recorded_args, recorded_kwargs, sources, targets, random)
-        if call.random:
-            self.streams.append(call.random)
-        for storage, target in zip(written, targets):
-            self.before_write(storage, target)
+        call = Call(op, recorded, sources, targets, random_stream(op, args, kwargs))
+        for storage, target in zip(written, targets):  # copy the bytes, if a replay may need them
+            if isinstance(target.source, Given):
+                target.source.keep_a_copy()
+            elif target.source in self.held:
+                self.held[target.source] = copy_of(storage, target.device)
 
         result = op(*args, **kwargs)
 
@@ -234,13 +210,6 @@ class Recording:
         if filled:
             self.add_steps(call, filled, ops.work_of(op, args, kwargs, result))
         return result
-
-    def before_write(self, storage: Storage, target: View) -> None:
-        """Copy the bytes that an op is about to change, if a replay may need them."""
-        if isinstance(target.source, Given):
-            target.source.keep_a_copy()
-        elif target.source in self.held:
-            self.held[target.source] = copy_of(storage, target.device)
 
     def add_steps(self, call: Call, filled: dict[int, torch.Tensor], work: int) -> None:
         """Add a step for each storage that a call filled, the smallest first."""
@@ -295,7 +264,8 @@ class Recording:
     def refuse_blanks(self, values: list[Any]) -> None:
         for value in values:
             if value in self.blank:
-                raise refusals.filled_elsewhere(self.blank[value])
+                what = "an empty tensor that no PyTorch op fills"
+                raise refusals.refusal(what, refusals.USE_A_CUSTOM_OP, self.blank[value])
 
     def finish(self) -> int:
         """End the forward pass. Return the bytes that outlive it outside the plan."""
@@ -314,7 +284,7 @@ class Recording:
         for given in self.givens.values():
             if given.copy is not None and given.copy.nbytes() == given.original.nbytes():
                 given.original.copy_(given.copy)
-        for _, set_state, state in reversed(self.streams):
+        for _, set_state, state in filter(None, (c.random for c in reversed(self.calls.values()))):
             set_state(state)
         self.held.clear()
         self.in_use.clear()

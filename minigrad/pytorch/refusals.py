@@ -13,10 +13,6 @@ from minigrad.errors import GraphError
 RAW_BYTES = "numpy", "__array__", "data_ptr", "__dlpack__"
 USE_A_CUSTOM_OP = "Wrap the kernel in `torch.library.custom_op`, or call it outside the plan."
 USE_SAVE_MEMORY = "Use `mgt.save_memory(model)`, which works under DDP and FSDP."
-TURN_OFF_CHECKPOINTS = (
-    "The plan places its own checkpoints, so take those out. On a Hugging Face model, turn "
-    "gradient checkpointing off."
-)
 
 
 def users_line() -> str:
@@ -39,7 +35,8 @@ def unusual_tensor(tensor: torch.Tensor) -> GraphError:
 
 
 def checkpoint_inside() -> GraphError:
-    return refusal("a function with checkpoints or saved-tensor hooks", TURN_OFF_CHECKPOINTS)
+    fix = "The plan places its own, so take those out, or turn gradient checkpointing off."
+    return refusal("a function with checkpoints or saved-tensor hooks", fix)
 
 
 def backward_inside() -> GraphError:
@@ -52,10 +49,6 @@ def check_not_parallel(model: torch.nn.Module) -> None:
     for part in model.modules():
         if isinstance(part, torch.nn.parallel.DistributedDataParallel) or hasattr(part, "unshard"):
             raise refusal(f"a {type(part).__name__}, which talks to other ranks", USE_SAVE_MEMORY)
-
-
-def filled_elsewhere(where: str) -> GraphError:
-    return refusal("an empty tensor that no PyTorch op fills", USE_A_CUSTOM_OP, where)
 
 
 class NoRawBytes(TorchFunctionMode):

@@ -12,10 +12,10 @@ from torch import nn
 
 from minigrad.pytorch import private
 from minigrad.pytorch.checkpoints import Checkpointed, Treated, has_cache, warn
-from minigrad.pytorch.logits import ChunkedHead
-from minigrad.pytorch.mlp import ChunkedMLP
+from minigrad.pytorch.chunks import ChunkedHead, ChunkedMLP
 
 Model = TypeVar("Model", bound=nn.Module)
+LISTS = nn.ModuleList | nn.ModuleDict | nn.Sequential
 MLP_NAME = re.compile("mlp|ff[nw]|^ff|feed_?forward|dense.+dense|sequential", re.IGNORECASE)
 
 
@@ -74,7 +74,10 @@ def save_memory(
             raise ValueError(f"`save_memory` {found} `mgt.sublinear` can plan any graph.")
         warn(found)
 
-    _remove_treatments(model)
+    for module in model.modules():  # undo an earlier call
+        if isinstance(module.forward, Treated):
+            module.forward.remove()
+        private.remove_pre_hook(module, _build_no_cache)
     for head in heads:
         ChunkedHead(head)
     for mlp in dict.fromkeys(mlps):
@@ -89,13 +92,6 @@ def save_memory(
     return model
 
 
-def _remove_treatments(model: nn.Module) -> None:
-    for module in model.modules():
-        if isinstance(module.forward, Treated):
-            module.forward.remove()
-        private.remove_pre_hook(module, _build_no_cache)
-
-
 def _build_no_cache(module: nn.Module, args: tuple, kwargs: dict) -> Any:
     """By default a language model keeps every key and value, which only generation needs."""
     if module.training and torch.is_grad_enabled() and not has_cache((args, kwargs)):
@@ -104,9 +100,7 @@ def _build_no_cache(module: nn.Module, args: tuple, kwargs: dict) -> Any:
             return args, kwargs | {"use_cache": False}
 
 
-def _stacks_in(
-    module: nn.Module, containers: Any = nn.ModuleList | nn.ModuleDict | nn.Sequential
-) -> list[list[nn.Module]]:
+def _stacks_in(module: nn.Module, containers: Any = LISTS) -> list[list[nn.Module]]:
     """The lists of repeated blocks, such as an encoder's and a decoder's."""
     parts = [part for part in module.children() if _could_be_a_block(part)]
     counts = Counter(map(type, parts))

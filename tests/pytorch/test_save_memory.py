@@ -285,6 +285,17 @@ def test_logits_read_after_an_update_raise(update, read):
         read(logits)
 
 
+def test_a_head_whose_weight_is_made_by_a_hook():
+    def build():
+        model = GPT(depth=2)
+        with pytest.warns(FutureWarning):
+            nn.utils.weight_norm(model.head)
+        return model
+
+    got, expected = (step(m, next_token_loss, text()) for m in (mgt.save_memory(build()), build()))
+    assert_same_step(got, expected)
+
+
 class Reverse(torch.autograd.Function):
     forward = staticmethod(lambda ctx, x: x.clone())
     backward = staticmethod(lambda ctx, gradient: -gradient)
@@ -335,6 +346,22 @@ def test_an_mlp_that_may_mix_tokens_is_left_whole_and_named(middle):
     model.blocks[1].mlp = OddMLP(middle)
     with pytest.warns(UserWarning, match="leaves OddMLP as it is: its `"):
         assert_alike(model, next_token_loss, text(), chunk_mlp=True)
+
+
+class Stash(nn.Module):
+    def forward(self, h):
+        self.seen = h
+        return h
+
+
+def test_an_mlp_that_keeps_its_activations_is_left_whole_and_named():
+    def loss_fn(model, tokens):
+        return next_token_loss(model, tokens) + model.blocks[1].mlp.middle.seen.abs().mean()
+
+    model = GPT(depth=2)
+    model.blocks[1].mlp = OddMLP(Stash())
+    with pytest.warns(UserWarning, match="leaves OddMLP as it is"):
+        assert_alike(model, loss_fn, text(), chunk_mlp=True)
 
 
 # The model as an object.

@@ -113,8 +113,8 @@ def test_save_memory_trains_alike_in_under_half_the_memory(name, monkeypatch):
         everything = mgt.save_memory(build(name)[0], "sqrt", chunk_mlp=True)
         assert_same_step(step(everything, loss_fn, batch), eager)
 
-    monkeypatch.setattr("minigrad.pytorch.logits.ROWS", 96)
-    monkeypatch.setattr("minigrad.pytorch.logits.ELEMENTS", 0)
+    monkeypatch.setattr("minigrad.pytorch.chunks.ROWS", 96)
+    monkeypatch.setattr("minigrad.pytorch.chunks.ELEMENTS", 0)
     assert rise_of(twin, loss_fn, batch) < 0.5 * rise_of(model, loss_fn, batch)
 
 

@@ -1,10 +1,13 @@
-"""A chunked loss for a model that asks for all its logits: it gets a promise of them instead."""
+"""Running the layers that treat each token alone, the output layer and MLPs, a chunk at a time."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.hooks import RemovableHandle
@@ -13,12 +16,16 @@ from minigrad.errors import GraphError
 from minigrad.pytorch import ops, private
 from minigrad.pytorch.checkpoints import Moment, Treated, warn
 
-ROWS, ELEMENTS = 512, 2**20  # a chunk has at least this many of each
+ROWS, ELEMENTS = 512, 2**20  # a chunk of logits has at least this many of each
 ABOUT = "shape size dim ndim numel __len__ dtype is_floating_point device is_cuda layout "
 ABOUT += "requires_grad grad_fn _base"
 RESHAPES = "view reshape flatten"
 ELEMENTWISE = "float to type_as contiguous clone tanh add sub mul div"
 TURN_OFF = "Pass `chunk_loss=False` to `save_memory`."
+
+MOST_ROWS, FEWEST_CHUNKS = 2048, 4  # of an MLP
+BY_ROW = "mm addmm to_copy unsafe_view native_layer_norm glu"  # and views, and pointwise ops
+BATCH, TOKENS = 3, 37  # of a trial input: sizes that no width is likely to have
 
 
 class ChunkedHead(Treated):
@@ -41,8 +48,7 @@ class Head:
 
     def __init__(self, layer: ChunkedHead, hidden: torch.Tensor, rows: int) -> None:
         self.forward, self.hidden, self.rows = layer.__wrapped__, hidden, rows
-        self.moment = Moment(layer.owner(), hidden.device)
-        self.moment.watch(hidden)
+        self.moment = Moment(layer.owner(), hidden)
         self.sample = self.run_one_row()
         self.wholes: list[tuple[torch.Tensor, int]] = []  # those made so far, and their versions
 
@@ -106,7 +112,8 @@ class Deferred(torch.Tensor):
         others = list(ops.tensors_in((args, tuple(kwargs.values()))))
         if self.hooks or "out" in kwargs or any(isinstance(x, Deferred) for x in others):
             return None
-        if func is F.cross_entropy and self.ndim == 2 and self.requires_grad:
+        is_usual = kwargs.get("size_average") is None and kwargs.get("reduce") is None
+        if func is F.cross_entropy and is_usual and self.ndim == 2 and self.requires_grad:
             return _Tie.apply(self.cross_entropy(*args, **kwargs), self)
 
         hidden, finish, sample = self.hidden, self.finish, self.sample
@@ -129,19 +136,13 @@ class Deferred(torch.Tensor):
         return None
 
     def cross_entropy(self, target: torch.Tensor, reduction: str, **options: Any) -> Any:
-        if options["size_average"] is not None or options["reduce"] is not None:
-            raise GraphError("Give cross-entropy `reduction`, and not `size_average` or `reduce`.")
-        if len(target) != len(self.hidden):
-            raise ValueError(
-                f"There are {len(self.hidden)} rows of logits, but {len(target)} targets."
-            )
         self.head.check()
         finish, rows = self.finish, self.head.rows
 
         def piece(hidden: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
             return F.cross_entropy(finish(hidden), target, reduction="none", **options)
 
-        *pairs, last = zip(self.hidden.split(rows), target.split(rows))
+        *pairs, last = zip(self.hidden.split(rows), target.split(rows), strict=True)
         pieces = [checkpoint(piece, *pair, use_reentrant=False) for pair in pairs]
         losses = torch.cat([*pieces, piece(*last)])  # backward starts at the last, so store that
         if reduction != "mean":
@@ -208,3 +209,94 @@ def _spares_last_axis(index: Any, ndim: int) -> bool:
         return True
     axes = sum(ndim if item is ... else max(getattr(item, "ndim", 1), 1) for item in index)
     return axes < ndim
+
+
+class ChunkedMLP(Treated):
+    """An MLP whose wide activations exist for one chunk of tokens at a time."""
+
+    mixes: str | None = None  # the op that stops it from being chunked, once that is known
+
+    def run(self, args: tuple, kwargs: dict) -> Any:
+        mlp, forward = self.owner(), self.__wrapped__
+        inside = list(mlp.modules())[1:]
+        if kwargs or len(args) != 1 or _has_state(mlp) or any(map(private.has_hooks, inside)):
+            return self.decline("it has other arguments, hooks or state", args, kwargs)
+        x, moment = args[0], Moment(mlp, args[0])
+        dropouts = [part for part in inside if type(part) is nn.Dropout and part.training]
+        dropouts = [part for part in dropouts if 0 < part.p < 1 and not part.inplace]
+
+        def run_with(dropout: Callable, x: torch.Tensor) -> Any:
+            with moment.again():  # which also puts each dropout's own `forward` back
+                for part in dropouts:
+                    vars(part)["forward"] = partial(dropout, part.p)
+                result = forward(x)
+                return None if _has_state(mlp) else result  # None fails the trial below
+
+        if self.mixes is None:
+            self.mixes = _op_that_mixes(partial(run_with, lambda p, x: x), x)
+        if self.mixes:
+            return self.decline(f"its `{self.mixes}` may not treat each token alone", args, kwargs)
+
+        def piece(x: torch.Tensor, *masks: torch.Tensor) -> torch.Tensor:
+            waiting = iter(masks)
+            return run_with(lambda p, x: x * next(waiting).view(x.shape) / (1 - p), x[None])[0]
+
+        tokens = x.flatten(0, -2)
+        masks = _draw_masks(run_with, tokens) if dropouts else []
+        rows = min(MOST_ROWS, math.ceil(len(tokens) / FEWEST_CHUNKS))
+        chunks = zip(*(whole.split(rows) for whole in (tokens, *masks)))
+        pieces = [checkpoint(piece, *chunk, use_reentrant=False) for chunk in chunks]
+        return torch.cat(pieces).unflatten(0, x.shape[:-1])
+
+
+def _has_state(mlp: nn.Module) -> bool:
+    """Whether it holds a tensor that is no weight, which might belong to the whole batch."""
+    attributes = (value for part in mlp.modules() for value in vars(part).values())
+    return any(isinstance(x, torch.Tensor) for x in (*attributes, *mlp.buffers()))
+
+
+@torch.no_grad()
+def _draw_masks(run_with: Callable, tokens: torch.Tensor) -> list[torch.Tensor]:
+    """Each dropout's mask for all the tokens at once, so that the random numbers are eager's."""
+    calls = []
+
+    def note(p: float, x: torch.Tensor) -> torch.Tensor:
+        calls.append((p, x))
+        return x
+
+    run_with(note, tokens[None, :1])
+    return [F.dropout(x.new_ones(len(tokens), x.shape[-1]), p) != 0 for p, x in calls]
+
+
+def _op_that_mixes(mlp: Callable, x: torch.Tensor) -> str:
+    """Try the MLP. Name the first op that might let a token's place or its neighbours matter."""
+    found = []
+
+    def check(op: Any, args: tuple, kwargs: dict) -> Any:
+        result = op(*args, **kwargs)
+        inputs, outputs = _with_tokens([args, list(kwargs.values())]), _with_tokens([result])
+        name = ops.name_of(op)
+        is_known = op.is_view or torch.Tag.pointwise in op.tags or name in BY_ROW.split()
+        keeps_rows = inputs and outputs and all(map(_has_rows, inputs + outputs))
+        is_safe = keeps_rows and (is_known or op.namespace == "bitsandbytes")
+        if (inputs or outputs) and not is_safe or torch.Tag.nondeterministic_seeded in op.tags:
+            found.append(name)
+        return result
+
+    trial = x.new_zeros(BATCH, TOKENS, x.shape[-1])
+    try:
+        with torch.no_grad(), ops.EachOp(check):
+            result = mlp(trial)
+    except Exception:  # it takes only some shapes. If it has a real fault, the real call will raise
+        result = None
+    if found:
+        return found[0]
+    return "" if isinstance(result, torch.Tensor) and _has_rows(result) else "forward"
+
+
+def _with_tokens(values: Any) -> list[torch.Tensor]:
+    return [x for x in ops.tensors_in(values) if {TOKENS, BATCH * TOKENS} & set(x.shape)]
+
+
+def _has_rows(x: torch.Tensor) -> bool:
+    return x.shape[:-1] in ((BATCH, TOKENS), (BATCH * TOKENS,))
