@@ -110,10 +110,12 @@ class Planned:
             raise refusals.refusal("a function that returns no tensor with a gradient", fix)
         if not outputs:
             return
-        reached = set(nodes_behind(outputs, first_node)[0])
-        alive = (reference() for reference in recording.tensors)  # such as a loss put in a list
-        outputs += [x for x in alive if x is not None and x.grad_fn and x.grad_fn not in reached]
         nodes, leaves = nodes_behind(outputs, first_node)
+        alive = (reference() for reference in recording.tensors)  # such as a loss put in a list
+        reached = {None, *nodes}
+        if aside := [x for x in alive if x is not None and x.grad_fn not in reached]:
+            outputs += aside
+            nodes, leaves = nodes_behind(outputs, first_node)
         forward = tuple(recording.steps)
         stored = tuple(view.source for view in recording.stored if isinstance(view.source, int))
         names = tuple(node.name() for node in nodes)

@@ -16,7 +16,6 @@ from minigrad.errors import GraphError
 from minigrad.planners.plan import Plan
 from minigrad.planners.schedule import Step
 from minigrad.pytorch import ops, private, refusals
-from minigrad.pytorch.private import tree_map_only
 from minigrad.pytorch.tape import ModulePath
 
 Storage = torch.UntypedStorage
@@ -89,7 +88,7 @@ class Call:
 
     def run(self, storages: dict[Source, Storage]) -> list[Storage]:
         """Run the op again. Return the storages that it wrote to, then those of its results."""
-        args, kwargs = tree_map_only(View, lambda v: v.on(storages[v.source]), self.arguments)
+        args, kwargs = replace_all(self.arguments, View, lambda v: v.on(storages[v.source]))
         with ExitStack() as undo, torch.set_grad_enabled(self.grad_enabled):
             if self.random:
                 get_state, set_state, then = self.random
@@ -120,6 +119,15 @@ def copy_of(storage: Storage, device: torch.device) -> Storage:
     """A copy, made by an op so that a tape sees it."""
     whole = private.tensor_on(storage, torch.uint8, device, (0, (storage.nbytes(),), (1,)))
     return whole.clone().untyped_storage()
+
+
+def replace_all(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """An op's arguments, with `change` applied to each one of this kind. A pytree is slower."""
+    if isinstance(value, list | tuple):
+        return [replace_all(item, kind, change) for item in value]
+    if isinstance(value, dict):
+        return {key: replace_all(item, kind, change) for key, item in value.items()}
+    return change(value) if isinstance(value, kind) else value
 
 
 class Recording:
@@ -182,16 +190,21 @@ class Recording:
         if private.active_pack_hook() != self.pack:
             raise refusals.checkpoint_inside()
         self.release_unused()
-        recorded = tree_map_only(torch.Tensor, self.view_of, (args, kwargs))
+        sources: dict[Source, None] = {}  # as a set that keeps its order
+
+        def note(tensor: torch.Tensor) -> View:
+            view = self.view_of(tensor)
+            sources[view.source] = None
+            return view
+
+        recorded = replace_all((args, kwargs), torch.Tensor, note)
         if op is ops.aten.lift_fresh.default:  # `torch.tensor([1, 2])`, which no op can make again
             self.constants += args[0].untyped_storage().nbytes()
         if op.is_view:
             return op(*args, **kwargs)
         written = {tensor.untyped_storage(): tensor for tensor in ops.written_by(op, args, kwargs)}
         targets = [self.view_of(tensor) for tensor in written.values()]
-        views = [leaf for leaf in private.tree_leaves(recorded) if isinstance(leaf, View)]
-        sources = list(dict.fromkeys(view.source for view in views))
-        call = Call(op, recorded, sources, targets, random_stream(op, args, kwargs))
+        call = Call(op, recorded, list(sources), targets, random_stream(op, args, kwargs))
         for storage, target in zip(written, targets):  # copy the bytes, if a replay may need them
             if isinstance(target.source, Given):
                 target.source.keep_a_copy()
