@@ -29,7 +29,7 @@ test-slow: .venv/has-course .venv/has-test ## The longer tests, and lessons 10 t
 test-cuda: .venv/has-course .venv/has-test .venv/has-cupy-on-cpu ## The cuda path, on CuPy with no GPU
 	$(CUPY_ON_CPU) $(PYTEST) --device cuda
 	$(CUPY_ON_CPU) MINIGRAD_DEVICE=cuda $(PYTEST) --dist loadscope --nbval-lax --nbval-current-env $(PATIENT) \
-		notebooks/0[1-5]*.ipynb
+		notebooks/0[1-5]*.ipynb notebooks/solutions/17_project.ipynb
 	$(CUPY_ON_CPU) $(BIN)/python benchmarks/gpu.py --small --no-limit
 	$(CUPY_ON_CPU) $(BIN)/python benchmarks/gpu.py --small --profile GPT
 

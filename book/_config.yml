@@ -34,7 +34,7 @@ sphinx:
     exercise_solutions: folded
 
     # The notebooks in notebooks/exercises/ that run in their pages. They may need only NumPy.
-    exercises_in_page: ["0*"]
+    exercises_in_page: ["0*", "17_project"]
 
     # The API reference starts from these modules, and follows their `__all__`.
     api_roots:

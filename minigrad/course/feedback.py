@@ -4,12 +4,12 @@ import os
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, redirect_stderr
 from typing import Any
 
 from minigrad.course.checking import history
-from minigrad.course.checking.exercise import Exercise, Mark, exercises, find, lessons
+from minigrad.course.checking.exercise import Exercise, Mark, exercises, find, lessons, title
 
 _hints_given: Counter[str] = Counter()
 
@@ -75,7 +75,14 @@ def progress() -> None:
         for each, mark in marks:
             print(f"{each.id}  {each.title:{width}}  {mark.points} of {each.points}  {mark.status}")
         earned, total = sum(mark.points for _, mark in marks), sum(each.points for each, _ in marks)
-        print(f"Lesson {lesson}: {earned} of {total} points.")
+        print(f"{title(lesson)}: {earned} of {total} points.")
+
+
+def once_passed(number: int, experiment: Callable[[], Any]) -> Any:
+    """Return `experiment()` if all the exercises of this notebook pass, or say which do not."""
+    names = sys._getframe(1).f_globals
+    left = [e.id for e in exercises(number) if history.current_mark(e, names).status != "passed"]
+    return print(f"This cell runs when these pass: {', '.join(left)}.") if left else experiment()
 
 
 def _lessons_answered(names: Mapping[str, Any]) -> list[int]:

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from reader import LESSONS, address, button, code_in, download, exercise, press, write
 
 from minigrad.course import feedback
-from minigrad.course.checking.exercise import exercises, find
+from minigrad.course.checking.exercise import PROJECT, exercises, find
 
 pytestmark = pytest.mark.usefixtures("runtime")
 RIGHT = "d = a * (1 - t * t)\nreturn t + d * b, d * (a + 1)"  # to 1.1, as it is typed
@@ -163,6 +163,16 @@ def test_each_exercise_has_an_editor_or_is_told_where_to_run(page, site):
     page.goto(site + address(10))
     expect(page.locator(".run-locally")).to_contain_text("minigrad lab")
     assert not page.faults
+
+
+def test_the_project_ends_with_the_readers_engine_drawing_in_text(page, site):
+    page.goto(site + address(PROJECT))
+    for step in exercises(PROJECT):
+        write(exercise(page, step.id), cell(handed_in(PROJECT), step.id, "answer")["source"])
+    said = press(page.locator("article"), "Check all", ".run-summary")
+    assert said.count("MemoryError") == 3 and "accuracy 100%" in said
+    assert re.search("[▁-█]{4} √n segments: slope 0.4", said)
+    expect(page.locator(".run-total")).to_have_text("24 of 24 points")
 
 
 def test_the_playground_runs_its_examples_and_the_readers_changes(page, site, screens):

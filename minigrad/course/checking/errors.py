@@ -52,7 +52,7 @@ def describe(error: BaseException, answer: Watched, exercise: str) -> str:
 
 
 def _cannot_call(answer: Watched) -> str:
-    if not inspect.isfunction(answer.answer):
+    if not (inspect.isfunction(answer.answer) or inspect.isclass(answer.answer)):
         return f"give `check` the function itself, `{answer.__name__}`, without calling it."
     return (
         f"the check could not call your function, which takes {inspect.signature(answer.answer)}. "

@@ -20,6 +20,7 @@ from minigrad.course.checking.source import slips
 from minigrad.course.checking.watch import Endless, Watched, forbidden_code
 
 Judge = Callable[[Any, Case], None]
+PROJECT = 17  # the number of the one notebook of exercises that belongs to no lesson
 
 
 @dataclass(frozen=True)
@@ -143,16 +144,22 @@ def notebook_folder() -> Path:
 
 
 def lessons() -> list[int]:
-    """The lessons that have exercises."""
+    """The lessons that have exercises, and then the project."""
     names = (module.name for module in pkgutil.iter_modules(checks.__path__))
-    return sorted(int(name[-2:]) for name in names if re.fullmatch(r"lesson\d\d", name))
+    return sorted(int(name[-2:]) for name in names if re.fullmatch(r"lesson\d\d", name)) + [PROJECT]
+
+
+def title(lesson: int) -> str:
+    """What a notebook of exercises is called in a message."""
+    return "The project" if lesson == PROJECT else f"Lesson {lesson}"
 
 
 def exercises(lesson: int) -> list[Exercise]:
     """The exercises of a lesson, in order."""
     if lesson not in lessons():
         raise ValueError(f"Lesson {lesson} has no exercises. These have: {lessons()}.")
-    module = importlib.import_module(f"{checks.__name__}.lesson{lesson:02}")
+    name = "project" if lesson == PROJECT else f"lesson{lesson:02}"
+    module = importlib.import_module(f"{checks.__name__}.{name}")
     found = {value.id: value for value in vars(module).values() if isinstance(value, Exercise)}
     return [found[id] for id in sorted(found) if id.startswith(f"{lesson}.")]
 
@@ -164,7 +171,8 @@ def find(id: str) -> Exercise:
         raise ValueError(f'An exercise is named by its number, such as "4.2", not by {id!r}.')
     known = {exercise.id: exercise for exercise in exercises(int(match[1]))}
     if match[0] not in known:
-        raise ValueError(f"There is no exercise {id}. Lesson {match[1]} has {', '.join(known)}.")
+        others = f"{title(int(match[1]))} has {', '.join(known)}"
+        raise ValueError(f"There is no exercise {id}. {others}.")
     return known[match[0]]
 
 

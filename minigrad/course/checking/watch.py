@@ -70,7 +70,7 @@ class Watched:
         """Call the answer. It gets copies of lists, so that it cannot spoil the check's own."""
         self.failed_call = self.returned = None
         try:
-            with self._running():
+            with self.running():
                 result = self.answer(*(list(a) if type(a) is list else a for a in arguments))
         except BaseException:
             if all(map(_is_plain, arguments)):
@@ -80,7 +80,8 @@ class Watched:
         return result
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
+        """Watch what runs inside, as a check must if it calls an answer's methods itself."""
         profile, trace = sys.getprofile(), sys.gettrace()
         counts_lines = self.lines_left is not None and trace is None  # a debugger comes first
         self.case.answer_is_running = True

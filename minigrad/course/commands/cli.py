@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add("submissions", type=Path, metavar="SUBMISSIONS", help="a zip, a folder, or one notebook")
     add("--output", **_option(Path, "grades", "FOLDER", "for grades.csv and feedback/"))
     add("--overwrite", action="store_true", help="replace the results of an earlier run")
-    add("--lesson", type=int, metavar="N", help="mark this lesson only (default: any)")
+    add("--lesson", type=int, metavar="N", help="mark this lesson only, or with 17 the project")
     add("--seed", type=_at_least(0), metavar="N", help="your private seed (default: a new one)")
     add("--depth", type=_at_least(0), metavar="N", help="of the students' folders: 2 for sections")
     add("--no-sandbox", action="store_true", help="run the students' code with all your rights")

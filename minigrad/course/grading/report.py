@@ -9,16 +9,15 @@ from pathlib import Path
 
 from pathvalidate import sanitize_filename
 
-from minigrad.course.checking.exercise import Mark, exercises, find
+from minigrad.course.checking.exercise import Mark, exercises, find, title
 from minigrad.course.feedback import verdict
 from minigrad.course.grading.submissions import Submission
 from minigrad.memory.files import write_whole
 
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 NOT_TEXT = re.compile(rf"(?i)\s*([-=+@#$£€(.\d]|(true|false)\s*$|({MONTHS})[a-z]*\W*\d)")
-FEEDBACK = re.compile(
-    rb".*( was not marked: |\nLesson \d+: \d+ of \d+ points)"
-)  # how a file starts
+# How a file of feedback starts.
+FEEDBACK = re.compile(rb".*( was not marked: |\n(Lesson \d+|The project): \d+ of \d+ points)")
 
 
 @dataclass
@@ -148,7 +147,7 @@ def summary(rows: list[Row], seed: int, output: Path) -> str:
 def _feedback(row: Row) -> str:
     if row.lesson is None:
         return f"{row.submission.file} was not marked: {' '.join(row.notes)}"
-    blocks = [f"{row.submission.file}\nLesson {row.lesson}: {row.score} of {row.out_of} points."]
+    blocks = [f"{row.submission.file}\n{title(row.lesson)}: {row.score} of {row.out_of} points."]
     blocks += [f"This is {row.attempt}"] if row.attempt else []
     blocks += [verdict(find(id), mark) for id, mark in row.marks.items()]
     if row.notes:

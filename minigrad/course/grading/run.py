@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from minigrad.course.checking.exercise import exercises
+from minigrad.course.checking.exercise import exercises, title
 from minigrad.course.grading import kernel, report, sandbox
 from minigrad.course.grading.files import Lister
 from minigrad.course.grading.marking import Marking
@@ -80,7 +80,7 @@ def _mark(submission: Submission, options: Namespace, stop: threading.Event) -> 
         lessons = lessons_in(cells)
         if options.lesson is not None:
             if options.lesson not in lessons:
-                raise Aside(f"the exercises of lesson {lessons[0]}, not {options.lesson}")
+                raise Aside(f"the exercises of {title(lessons[0]).lower()}, not {options.lesson}")
             lessons = [options.lesson]
         markings = {n: Marking(cells, n, options.seed, options.timeout) for n in lessons}
         return [Row(submission, n, *each.run(run)) for n, each in markings.items()]

@@ -97,7 +97,7 @@ def main(lessons):
         if change["says"] not in said or mark.points != change.get("points", 0):
             faults.append(f"{change} got {mark.points} and was told: {said}")
     for stamp, (file, line, text) in messages.items():
-        if stamp not in told and (not lessons or file.startswith("lesson")):
+        if stamp not in told and (not lessons or file.startswith(("lesson", "project"))):
             faults.append(f"{file}:{line}: no known answer is told: {text}")
     return "\n".join(faults) or None
 

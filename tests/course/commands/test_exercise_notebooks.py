@@ -13,7 +13,7 @@ import pytest
 from course_files import BLANKS, PATIENCE, ROOT, SOLUTIONS, cell, label, load
 from nbgrader.api import Gradebook
 
-from minigrad.course.checking.exercise import exercises
+from minigrad.course.checking.exercise import PROJECT, exercises, title
 from minigrad.course.commands import blanks
 from minigrad.course.commands.handout import handout
 
@@ -83,9 +83,10 @@ def test_it_ends_with_the_points_and_links_back_and_onward(lesson):
     *_, points, links = load(SOLUTIONS[lesson])["cells"]
     total = sum(exercise.points for exercise in exercises(lesson))
     assert points["source"] == "progress()"
-    assert printed(points).endswith(f"Lesson {lesson}: {total} of {total} points.\n")
+    assert printed(points).endswith(f"{title(lesson)}: {total} of {total} points.\n")
     targets = re.findall(r"\]\(\.\./(.*?)\)", links["source"])
-    assert targets == [BLANKS[n].name for n in (lesson, lesson + 1) if n in BLANKS]
+    linked = [5] if lesson == PROJECT else [n for n in (lesson, lesson + 1) if n != PROJECT]
+    assert targets == [BLANKS[n].name for n in linked]
     assert set(targets) <= set(handout())
 
 
