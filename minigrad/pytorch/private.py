@@ -34,6 +34,7 @@ node_number = methodcaller("_sequence_nr")
 gradient_slots = attrgetter("_input_metadata")  # the shape and dtype of each that a node takes
 schema = attrgetter("_schema")
 GROUPED_MM = torch.ops.aten._grouped_mm.default
+READ_DEVICE = torch.ops.prim.device.default
 READ_NUMBER = torch.ops.aten._local_scalar_dense.default  # what `.item()` runs
 
 
@@ -74,6 +75,17 @@ def stored_by(node: Any) -> Iterator[torch.Tensor]:
         for slot in slots if isinstance(slots, tuple) else [slots]:
             if slot is not None and isinstance(slot.data, torch.Tensor):
                 yield slot.data
+
+
+def cross_entropy_behind(loss: torch.Tensor) -> tuple[torch.Tensor | None, int]:
+    """The labels and the `ignore_index` of the cross-entropy that a loss came from, if any."""
+    node: Any = loss.grad_fn
+    while node and node.next_functions:
+        if node.name().startswith("NllLoss"):
+            labels = (x for x in stored_by(node) if x.dtype == torch.long)
+            return next(labels, None), (node._saved_ignore_index + 2**63) % 2**64 - 2**63
+        node = node.next_functions[0][0]
+    return None, -100
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The words of a piece of advice: what fills a peak, the cure, and the loop to paste."""
+"""The words of a piece of advice: what fills a peak, and the cure."""
 
 from collections import Counter
 
@@ -37,24 +37,3 @@ def parts_of_peak(tape: Tape) -> dict[str, int]:
             )
             parts[PARTS.get(life.kind, "logits" if is_logits else "activations")] += life.bytes
     return dict(parts.most_common())
-
-
-def loop_for(micro_batch: int, k: int, max_recompute: float | None, precision: str) -> str:
-    """A training loop, for a `model`, a `loss_fn`, an `optimizer` and a `loader`."""
-    lines, call = [], "loss_fn(model, batch)"
-    if max_recompute is not None:
-        lines += ["from minigrad import pytorch as mgt", ""]
-        lines += [f"planned = mgt.sublinear(loss_fn, max_recompute={max_recompute})"]
-        call = "planned(model, batch)"
-    forward = [f"    loss = {call}"]
-    backward, step = f"(loss / {k}).backward()", ["optimizer.step()"]
-    if precision != "float32":
-        lines += ["device = next(model.parameters()).device.type"]
-        forward = [f"    with torch.autocast(device, torch.{precision}):", f"    {forward[0]}"]
-    if precision == "float16":
-        lines += ["scaler = torch.amp.GradScaler(device)"]
-        backward, step = f"scaler.scale{backward}", ["scaler.step(optimizer)", "scaler.update()"]
-    lines += [f"for i, batch in enumerate(loader, start=1):  # micro-batches of {micro_batch}"]
-    lines += [*forward, f"    {backward}", f"    if i % {k} == 0:"]
-    lines += [f"        {line}" for line in (*step, "optimizer.zero_grad()")]
-    return "\n".join(lines)

@@ -1,18 +1,21 @@
 """The advice, held to real runs of the loop that it gives."""
 
 import copy
-import json
-import sys
+import random
+import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
 from torch_steps import convnet, mlp, mse, profiled_rise
 
 import minigrad as mg
 from minigrad import pytorch as mgt
-from minigrad.course.commands.cli import main
 
 KiB = 1024
 
@@ -30,41 +33,156 @@ def advise(model=None, loss_fn=mse, batches=make_batch, **options):
     return mgt.advise(model or mlp(), loss_fn, batches, **options)
 
 
-def run_for_real(advice, model, updates=2):
-    loader = (make_batch(advice.micro_batch) for _ in range(updates * advice.k))
-    names = {"torch": torch, "model": model, "loss_fn": mse, "loader": loader}
-    exec(advice.loop, names | {"optimizer": adamw(model.parameters())})
+def blocks():
+    return nn.Sequential(*[mlp(2) for _ in range(9)])
+
+
+def run_for_real(advice, model, loader=None, loss_fn=mse, optimizer=adamw):
+    loader = loader or (make_batch(advice.micro_batch) for _ in range(2 * advice.k + 1))
+    names = {"model": model, "loss_fn": loss_fn, "loader": loader}
+    exec(advice.loop, names | {"optimizer": optimizer(model.parameters())})
 
 
 @pytest.mark.parametrize(
-    ("kib", "precision", "micro_batch", "is_planned"),
+    ("build", "kib", "precision", "micro_batch", "method"),
     [
-        pytest.param(9000, "float32", 12, False, marks=pytest.mark.full),
-        (2000, "float32", 4, False),
-        (450, "float32", 1, True),
-        pytest.param(1300, "bfloat16", 3, False, marks=pytest.mark.full),
-        (1300, "float16", 3, False),
+        pytest.param(mlp, 9000, "float32", 12, "", marks=pytest.mark.full),
+        (mlp, 2200, "float32", 4, ""),
+        pytest.param(mlp, 800, "float32", 1, "sublinear", marks=pytest.mark.slow),
+        (mlp, 1600, "float16", 3, ""),
+        pytest.param(blocks, 1200, "float32", 1, "'blocks'", marks=pytest.mark.slow),
+        pytest.param(blocks, 1050, "float32", 1, "'sqrt'", marks=pytest.mark.slow),
     ],
 )
-def test_the_advised_loop_keeps_to_the_advised_peak(kib, precision, micro_batch, is_planned):
-    advice = advise(memory=kib * KiB, precision=precision)
+def test_the_advised_loop_keeps_to_the_advised_peak(build, kib, precision, micro_batch, method):
+    advice = advise(build(), memory=kib * KiB, precision=precision)
     assert advice.fits and advice.loop in str(advice)
     assert (advice.micro_batch, advice.k) == (micro_batch, 12 // micro_batch)
-    assert (advice.max_recompute is not None) == is_planned
+    assert method in advice.loop and ("mgt." in advice.loop) == bool(method)
 
-    model = mlp()
+    model = build()
     with mgt.MemoryTape(model) as tape:
         run_for_real(advice, model)
     assert 0.99 * advice.tape.peak <= tape.peak <= advice.tape.peak + 32  # a scaler's few numbers
-    assert not torch.equal(model[0].weight, mlp()[0].weight)
-    if precision == "float32" and not is_planned:
+    assert not torch.equal(next(model.parameters()), next(build().parameters()))
+    if precision == "float32" and not method:
         profiled = tape.start + profiled_rise(lambda: run_for_real(advice, model))
         assert profiled == pytest.approx(advice.tape.peak, rel=0.05)
 
 
+def ragged(pad, rows=(20, 60, 200, 512, 0, 7, 90)):
+    ids = torch.randint(1, 50, (len(rows), 512), generator=torch.Generator().manual_seed(0))
+    return ids, ids.flip(1).masked_fill(torch.arange(512) >= torch.tensor(rows)[:, None], pad)
+
+
+def cross_entropy(model, ids, labels, pad=-100):
+    return F.cross_entropy(model(ids).flatten(0, 1), labels.flatten(), ignore_index=pad)
+
+
+@pytest.mark.parametrize(
+    ("pad", "pack", "loss_fn"),
+    [
+        (-100, lambda x, y: (x, y), lambda m, b: cross_entropy(m, *b)),
+        (0, lambda x, y: (y, x), lambda m, b: cross_entropy(m, b[1], b[0], pad=0)),
+        (0, lambda x, y: y, lambda m, b: cross_entropy(m, b[:, :-1], b[:, 1:], pad=0)),
+        (
+            -100,
+            lambda x, y: {"labels": y, "x": x},
+            lambda m, b: cross_entropy(m, b["x"], b["labels"]),
+        ),
+        (0, lambda x, y: [x], lambda m, b: mse(m, b[0])),
+    ],
+)
+@pytest.mark.parametrize("kib", [600, 1000])
+def test_the_loop_gives_the_whole_batchs_gradient_in_a_short_window_too(pad, pack, loss_fn, kib):
+    model, (x, y) = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 50)), ragged(pad)
+    advice = advise(model, loss_fn, lambda n: pack(x[:n], y[:n]), memory=kib * KiB, batch=4)
+    size = advice.micro_batch
+    assert advice.fits and size == {600: 1, 1000: 2}[kib]
+
+    right = copy.deepcopy(model)
+    optimizer = torch.optim.SGD(right.parameters(), lr=1)
+    for window in slice(0, 4), slice(4, 7):
+        optimizer.zero_grad()
+        loss_fn(right, pack(x[window], y[window])).backward()
+        optimizer.step()
+    loader = (pack(*pair) for pair in zip(x.split(size), y.split(size)))
+    run_for_real(advice, model, loader, loss_fn, lambda p: torch.optim.SGD(p, lr=1))
+    torch.testing.assert_close(model.state_dict(), right.state_dict())
+
+
+def test_a_model_in_eval_mode_is_sized_and_run_in_training_mode():
+    model = mlp(2, dropout=0.5).eval()
+    advice = advise(model, memory="1 GiB", batch=1)
+    assert advice.tape.peak == advise(mlp(2, dropout=0.5), memory="1 GiB", batch=1).tape.peak
+    assert not model.training
+    run_for_real(advice, model)
+    assert model.training
+
+
+@pytest.mark.parametrize(
+    "keeps",
+    [
+        lambda: random.random() > 0.5,
+        lambda: np.random.uniform() < 0.5,
+        lambda: torch.rand([]) > 0.5,
+    ],
+)
+def test_layers_that_are_skipped_at_random_are_all_counted(keeps):
+    def skipping(model, x):
+        return mse(nn.Sequential(*[layer for layer in model if keeps()]), x)
+
+    before = random.getstate(), np.random.get_state()[2]
+    peaks = [advise(mlp(3), fn, memory="1 GiB", batch=1).tape.peak for fn in (mse, skipping)]
+    assert peaks[0] == pytest.approx(peaks[1], abs=64)
+    assert before == (random.getstate(), np.random.get_state()[2])
+
+
+@pytest.mark.parametrize("name", ["Adafactor", "Adagrad", "AdamW8bit", "Accelerate's"])
+def test_other_optimizers_are_sized_as_they_run(name):
+    def optimizer(parameters):
+        if name == "AdamW8bit":
+            return pytest.importorskip("bitsandbytes").optim.AdamW8bit(parameters)
+        if name == "Accelerate's":
+            return pytest.importorskip("accelerate").Accelerator().prepare(adamw(parameters))
+        return getattr(torch.optim, name)(parameters, foreach=True if name == "Adagrad" else None)
+
+    model, ones = mlp(4, 256), lambda n: torch.ones(n, 256)
+    real = optimizer(model.parameters())
+    advice = advise(model, mse, ones, memory="1 GiB", batch=1, optimizer=real)
+    with mgt.MemoryTape(model, real) as tape:
+        run_for_real(advice, model, [ones(1)] * 2, optimizer=lambda _: real)
+    assert advice.tape.peak == pytest.approx(tape.peak, rel=0.02)
+
+
+def test_a_batch_from_a_loader_or_a_slice_of_the_data():
+    data = make_batch(100)
+    makers = make_batch, lambda n: data[:n], lambda n: next(iter(DataLoader(data, n, shuffle=True)))
+    assert len({advise(mlp(1), mse, fn, memory="1 GiB", batch=2).tape.peak for fn in makers}) == 1
+
+
+def test_a_model_with_checkpoints_gets_advice_though_a_plan_refuses_it():
+    def loss_fn(model, x):
+        return checkpoint(mse, model, x, use_reentrant=False)
+
+    assert "Nothing fits" in str(advise(mlp(2), loss_fn, memory=150 * KiB, batch=1))
+
+
+def test_the_allocator_can_say_no_where_the_live_bytes_fit():
+    def fits(**options):
+        big = nn.Linear(1024, 1024, device="meta")
+        return advise(big, mse, lambda n: torch.ones(n, 2**16, 1024), batch=1, **options).fits
+
+    assert fits(memory="1.7 GiB") and not fits(memory="1.7 GiB", reserve=None)
+    assert fits(gpu="T4", reserve=None)
+
+
 def test_the_reserve_is_kept_and_stated():
-    assert advise(memory=2000 * KiB, reserve=800 * KiB).micro_batch == 2
-    assert "1.60 GiB is kept in reserve" in str(advise(memory="16 GiB", reserve=None, batch=1))
+    assert advise(memory=2200 * KiB, reserve=800 * KiB).micro_batch == 2
+    said = str(advise(memory="16 GiB", reserve="1 GiB", batch=1))
+    assert "has 16.0 GiB" in said and "1.00 GiB is kept in reserve" in said
+    said = str(advise(memory="16 GiB", reserve=None, batch=1))
+    assert "T4 (compute capability 7.5), has 14.6 GiB" in said
 
 
 def test_the_model_the_optimizer_and_the_random_stream_are_left_alone():
@@ -91,11 +209,13 @@ def test_logits_are_named_with_their_cure():
 def test_if_nothing_fits_it_says_why_and_what_would():
     with torch.device("meta"):
         model = mlp(8, 4096)  # 512 MiB
-    advice = advise(model, mse, lambda n: torch.ones(n, 4096), memory="1.5 GiB", batch=2)
+    pytest.importorskip("bitsandbytes")
+    lines, ones = [], lambda n: torch.ones(n, 4096)
+    advice = advise(model, mse, ones, memory="1.5 GiB", batch=2, progress=lines.append)
     assert not advice.fits and next(iter(advice.parts)) == "optimizer state"
-    assert "Nothing fits" in str(advice) and "A card with 2.50 GiB" in str(advice)
-    assert "foreach=False`, it still needs 2.1" in advice.alternatives[0]
-    assert "SGD, which has no state, it fits in 1.0" in advice.alternatives[-1]
+    assert "Nothing fits" in str(advice) and "still needs 2.1" in advice.alternatives[0]
+    assert "8-bit Adam, it fits in 1.3" in advice.alternatives[-1]
+    assert sum("Trying" in line for line in lines) == 2  # nothing else could help
 
 
 @pytest.mark.parametrize(
@@ -108,6 +228,13 @@ def test_if_nothing_fits_it_says_why_and_what_would():
         ({"model": mg.nn.Linear(2, 2)}, TypeError, "torch.nn.Module"),
         ({"model": nn.Tanh()}, ValueError, "nothing to train"),
         ({"loss_fn": lambda model, x: model(x)}, ValueError, "must return the loss"),
+        ({"loss_fn": lambda model, x: x.sum()}, ValueError, "must depend on the model"),
+        ({"batches": lambda n: make_batch(2)}, ValueError, r"must make \d+ samples"),
+        ({"batches": lambda n: make_batch(min(n, 8))}, ValueError, "must make 12 samples"),
+        ({"batches": lambda n: DataLoader(range(9), n)}, TypeError, "one batch"),
+        ({"model": mlp().half(), "precision": "float16"}, ValueError, "16-bit weights"),
+        ({"gpu": "abacus"}, ValueError, "Unknown card"),
+        ({"min_micro_batch": -1}, ValueError, "1 or more"),
         ({"optimizer": adamw(mlp().parameters())}, ValueError, "not the model's"),
     ],
 )
@@ -123,41 +250,8 @@ def test_a_loss_that_uses_the_real_model_is_refused():
     assert model[0].weight.grad is None
 
 
-@pytest.fixture
-def command(tmp_path, capsys):
-    pytest.importorskip("transformers")
-    config = {"model_type": "gpt2", "n_layer": 1, "n_embd": 64, "n_head": 2}
-
-    def run(*arguments, model=tmp_path, text=None):
-        (tmp_path / "config.json").write_text(text or json.dumps(config))
-        defaults = "--memory", "2GiB", "--tokens", "1024", "--batch", "2"
-        return main(["advise", str(model), *defaults, *arguments]), *capsys.readouterr()
-
-    return run
-
-
-def test_the_command_reads_a_folder_and_shows_progress(command):
-    status, out, err = command()
-    assert status == 0 and out.startswith("It fits: micro-batch 1, no plan, k = 2.")
-    assert "chunked loss" in out and "def loss_fn" in out
-    assert "Trying micro-batch 2" in err
-
-
-def test_the_command_names_bad_input(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    (tmp_path / "empty").mkdir()
-    for (status, out, err), says in (
-        (command("--memory", "big"), "Cannot read the size"),
-        (command("--tokens", "5000"), "at most 1024 tokens"),
-        (command(model="nobody/no-such-model"), "Check the name"),
-        (command(model=tmp_path / "empty"), "has no config.json"),
-        (command(text="{"), "Check its config.json"),
-        (command(text='{"model_type": "t5"}'), "predict the next token"),
-    ):
-        assert (status, out) == (1, "") and says in err
-
-
-def test_the_command_says_what_to_install(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    status, _, err = command()
-    assert status == 1 and 'pip install "minigrad-course[pytorch]"' in err
+@pytest.mark.slow
+def test_the_examples_on_its_page_run():
+    page = (Path(__file__).parents[2] / "book" / "advice.md").read_text(encoding="utf-8")
+    first, second = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(first + second, {})

@@ -82,17 +82,22 @@ def _parser() -> argparse.ArgumentParser:
         "It reads only the model's config, and needs no GPU.",
     )
     add("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
-    add("--memory", required=True, metavar="SIZE", help="the card's memory, such as 16GiB")
-    add("--tokens", required=True, type=_at_least(2), metavar="N", help="in each sequence")
-    add("--batch", required=True, type=_at_least(1), metavar="N", help="sequences in each update")
+    add("--gpu", metavar="NAME", help="such as T4 or 4090 (default: by --memory, or the one here)")
+    add("--memory", metavar="SIZE", help="the card's memory, such as 16GiB")
     add(
-        "--precision",
-        choices=["float32", "bfloat16", "float16"],
-        default="float32",
-        help="of autocast; the weights stay in float32 (default: %(default)s)",
+        "--tokens",
+        type=_at_least(2),
+        metavar="N",
+        help="in a sequence (default: the most that fit)",
     )
-    add("--optimizer", choices=["AdamW", "SGD"], default="AdamW", help="(default: %(default)s)")
-    add("--reserve", metavar="SIZE", help="to leave free (default: a tenth, and at least 1GiB)")
+    add("--batch", type=_at_least(1), default=1, metavar="N", help="sequences in each update")
+    add("--lora", type=_at_least(1), metavar="RANK", help="freeze the weights, and train adapters")
+    add("--lora-modules", nargs="+", metavar="NAME", help="or all-linear (default: PEFT's choice)")
+    formats = ["float32", "bfloat16", "float16"]
+    add("--weights", choices=[*formats, "nf4"], help="(default: float32, or LoRA's --precision)")
+    add("--precision", choices=formats, help="of autocast (default: that of the weights)")
+    add("--optimizer", choices=["AdamW", "AdamW8bit", "SGD"], default="AdamW")
+    add("--reserve", metavar="SIZE", help="to leave free (default: by the allocator's rules)")
 
     add = command("tape", _tape, "Run a PyTorch script for two updates, and show its memory")
     add("--output", type=Path, default="memory_tape.html", help="the page (default: %(default)s)")
@@ -145,7 +150,7 @@ def _demo(options: argparse.Namespace) -> int:
 
 
 def _advise(options: argparse.Namespace) -> int:
-    _require("torch", "transformers", extra="pytorch")
+    _require("torch", "transformers", *["peft"] if options.lora else [], extra="pytorch")
     from minigrad.course.commands import advise
 
     return advise.run(options)
