@@ -46,6 +46,7 @@ sphinx:
       - minigrad.course.ranks
       - minigrad.course.recipes
       - minigrad.course.text
+      - minigrad.pytorch
       - minigrad.viz
     autodoc_member_order: bysource
     autodoc_preserve_defaults: true
