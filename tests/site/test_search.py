@@ -41,7 +41,11 @@ FIRST = {
     "notebooks/12_many_workers.html": ["DDP", "allreduce"],
     "notebooks/14_attention_and_logits.html": ["flash attention", "FlashAttention"],
     "notebooks/15_weights_and_state.html": ["ZeRO", "FSDP"],
-    "notebooks/15_weights_and_state.html#lora": ["LoRA", "LoRA on a laptop", "QLoRA"],
+    "notebooks/15_weights_and_state.html#fewer-trained-parameters-lora": [
+        "LoRA",
+        "LoRA on a laptop",
+        "QLoRA",
+    ],
     "notebooks/14_attention_and_logits.html#a-running-softmax": ["online softmax"],
 }
 RESULTS = """(query) => Search._performSearch(...Search._parseQuery(query)).reverse()
