@@ -26,6 +26,10 @@ def warn(message: str) -> None:
     warnings.warn(f"`save_memory` {message}", stacklevel=2)
 
 
+def _refuse_replicas() -> None:
+    raise GraphError("`nn.DataParallel` cannot copy what `save_memory` did. Use DDP, or one GPU.")
+
+
 class Treated:
     """Takes the place of one module's `forward`, so that its class and `state_dict` stay."""
 
@@ -35,9 +39,10 @@ class Treated:
         self.owner: Any = weakref.ref(module)  # with no cycle, `del model` frees it at once
         self.replaced = vars(module).get("forward")  # another library may have been here first
         module.forward = self
+        vars(module)[private.REPLICATE] = _refuse_replicas
 
     def remove(self) -> None:
-        del self.owner().forward
+        del self.owner().forward, vars(self.owner())[private.REPLICATE]
         if self.replaced:
             self.owner().forward = self.replaced
 
@@ -90,6 +95,9 @@ class Moment:
             for kind in kinds
         ]
         streams = [*OTHER_STREAMS, *map(ops.random_stream_of, {torch.device("cpu"), device})]
+        for attributes in self.attributes.values():
+            own = [x for x in attributes.values() if isinstance(x, torch.Generator)]
+            streams += [(generator.get_state, generator.set_state) for generator in own]
         self.streams = [(get, put, get()) for get, put in streams]
 
     def let_go(self) -> None:

@@ -15,6 +15,7 @@ DispatchMode = _python_dispatch.TorchDispatchMode
 FakeTensor = fake_tensor.FakeTensor
 FakeTensorMode = fake_tensor.FakeTensorMode
 NEEDS_VALUES = fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException
+REPLICATE = "_replicate_for_data_parallel"  # the method by which `nn.DataParallel` copies a module
 
 without_modes = _python_dispatch._disable_current_modes
 without_top_mode = _python_dispatch._pop_mode_temporarily

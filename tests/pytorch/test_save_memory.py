@@ -434,3 +434,22 @@ def test_what_it_cannot_treat_is_named():
         mgt.save_memory(nn.LazyLinear(3))
     with pytest.raises(TypeError, match="not a function"):
         mgt.save_memory(next_token_loss)
+
+
+def test_a_block_with_a_generator_of_its_own():
+    class Noisy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.generator = nn.Linear(4, 4), torch.Generator().manual_seed(1)
+
+        def forward(self, x):
+            return self.layer(x) * torch.randn(x.shape, generator=self.generator)
+
+    assert_alike(nn.Sequential(Noisy(), Noisy()), mse, torch.randn(3, 4), chunk_loss=False)
+
+
+def test_data_parallel_is_refused_until_the_treatment_is_off():
+    model = mgt.save_memory(GPT())
+    with pytest.raises(mg.GraphError, match="Use DDP"):
+        model.blocks[0]._replicate_for_data_parallel()  # as `nn.DataParallel` does, given two GPUs
+    assert mgt.save_memory(model, checkpoint=None).blocks[0]._replicate_for_data_parallel()

@@ -30,7 +30,8 @@ def test_the_site_has_the_licences_and_no_solution(html):
     text = licences[0].read_text(encoding="utf-8")
     assert all(name in text for name in ("Mozilla", "@codemirror/view", "NumPy Developers"))
     (package,) = html.glob("_static/runtime/*/minigrad-*.zip")
-    assert {Path(name).suffix for name in zipfile.ZipFile(package).namelist()} == {".py"}
+    names = [Path(name) for name in zipfile.ZipFile(package).namelist()]
+    assert {name.name for name in names if name.suffix != ".py"} == {"errors.toml", "hints.toml"}
     for blank in ROOT.glob("notebooks/exercises/0*.ipynb"):
         page = (html / blank.relative_to(ROOT).with_suffix(".html")).read_text(encoding="utf-8")
         data = json.loads(re.search('<script[^>]*"run-data"[^>]*>(.*?)</script>', page)[1])

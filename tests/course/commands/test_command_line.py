@@ -132,7 +132,8 @@ def test_the_wheel_carries_lessons_and_blanks_and_never_solutions(wheel):
     notebooks = {name for name in carried if name.endswith(".ipynb")}
     assert LESSONS and BLANKS
     assert notebooks == {f"minigrad/course/notebooks/{name}" for name in NOTEBOOKS}
-    assert not [name for name in carried if "solutions" in name or name.endswith(".toml")]
+    assert not [name for name in carried if "solutions" in name or "wrong" in name]
+    assert "minigrad/course/checks/hints.toml" in carried
     assert not [name for name in notebooks if b"BEGIN SOLUTION" in carried[name]]
     (entry_points,) = wheel.glob("*.dist-info/entry_points.txt")
     assert "minigrad = minigrad.course.commands.cli:main" in entry_points.read_text()
