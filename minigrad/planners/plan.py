@@ -66,7 +66,7 @@ class Plan:
 
     def plot(self) -> Any:
         """Draw which op runs when, what is kept meanwhile, and the bytes that it comes to."""
-        from minigrad.viz.plans import plot_plan
+        from minigrad.viz.charts import plot_plan
 
         return plot_plan(self)
 

@@ -7,13 +7,11 @@ that later figures do not count them, and warns when a tape counts tensors that 
 """
 
 from minigrad.viz import diagrams
-from minigrad.viz.arena import arenas
-from minigrad.viz.charts import images, lines, shares
+from minigrad.viz.charts import convergence, images, lines, shares, trade_off
 from minigrad.viz.graphs import graph
 from minigrad.viz.notebook import watch_the_cells
-from minigrad.viz.plans import convergence, trade_off
 from minigrad.viz.style import PALETTE, subplots
-from minigrad.viz.tapes import compare
+from minigrad.viz.tapes import arenas, compare
 from minigrad.viz.viewer import Viewer, view
 
 __all__ = [

@@ -1,7 +1,5 @@
 """A drawing of the autograd graph, from its leaves on the left to its result on the right."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -14,7 +12,7 @@ from minigrad.backends.ledger import allocation_of
 from minigrad.backends.sizes import format_size
 from minigrad.core.tensor import Tensor
 from minigrad.errors import GraphError
-from minigrad.viz.diagrams.drawing import Canvas, Point
+from minigrad.viz.drawing import Canvas, Point
 from minigrad.viz.style import BLUE, GREEN, GREY, SKY, Figure, styled, tint
 
 MAX_NODES = 60

@@ -1,7 +1,5 @@
 """Where the parts of a memory tape go: its clock, its phases, and a row for each activation."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections import defaultdict

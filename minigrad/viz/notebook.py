@@ -7,8 +7,6 @@ the next cell runs. If that cell is `%debug`, which needs the frames, we wait fo
 What the notebook's own variables hold is not ours to free. A cell that measures memory names them.
 """
 
-from __future__ import annotations
-
 import gc
 import sys
 import traceback

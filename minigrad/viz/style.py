@@ -4,8 +4,6 @@ The hues are from Okabe and Ito's set for colour-blind readers. Colours that tou
 lightness or hatching, and lines in dashes and markers, so that a figure survives greyscale.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Collection
 from typing import Any

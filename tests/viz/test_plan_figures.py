@@ -5,7 +5,7 @@ from graphs import chain
 
 from minigrad.planners import Graph
 from minigrad.planners.plan import make_plan
-from minigrad.viz.plans import convergence, trade_off
+from minigrad.viz import convergence, trade_off
 
 GRAPH = chain([2**20 * (8 - i // 4) for i in range(24)])
 

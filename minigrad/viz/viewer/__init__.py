@@ -3,8 +3,6 @@
 The script is in the files beside this one. Start reading it at viewer.js.
 """
 
-from __future__ import annotations
-
 import html
 import json
 import os
@@ -45,19 +43,6 @@ body {{ margin: auto; max-width: 90rem; padding: 1.5vw; --chart-height: max(260p
 """
 
 
-def view(tapes: Mapping[str, Tape], limit: int | str | None = None, rise: bool = False) -> Viewer:
-    """Show memory tapes side by side in the interactive viewer. The arguments are `compare`'s.
-
-    >>> from minigrad import viz
-    >>> w = mg.ones(256, 256, requires_grad=True)
-    >>> with mg.MemoryTape() as tape:
-    ...     w.exp().tanh().sum().backward()
-    >>> viz.view({"two ops": tape})
-    <Viewer of 1 tape>
-    """
-    return Viewer(tapes, limit, rise)
-
-
 class Viewer:
     """What `view` returns. A notebook shows it, and it then needs no kernel and no network."""
 
@@ -96,6 +81,19 @@ class Viewer:
 
     def __repr__(self) -> str:
         return f"<Viewer of {len(self._tapes)} tape{'s' if len(self._tapes) > 1 else ''}>"
+
+
+def view(tapes: Mapping[str, Tape], limit: int | str | None = None, rise: bool = False) -> Viewer:
+    """Show memory tapes side by side in the interactive viewer. The arguments are `compare`'s.
+
+    >>> from minigrad import viz
+    >>> w = mg.ones(256, 256, requires_grad=True)
+    >>> with mg.MemoryTape() as tape:
+    ...     w.exp().tanh().sum().backward()
+    >>> viz.view({"two ops": tape})
+    <Viewer of 1 tape>
+    """
+    return Viewer(tapes, limit, rise)
 
 
 def script() -> str:

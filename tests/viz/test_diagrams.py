@@ -1,4 +1,4 @@
-"""The diagrams of lessons 6 to 13 are legible, and the ring's is a real all-reduce."""
+"""The diagrams are legible, and the ring's is a real all-reduce."""
 
 import itertools
 from functools import partial
@@ -7,14 +7,9 @@ import numpy as np
 import pytest
 
 from minigrad.viz import diagrams
-from minigrad.viz.diagrams import buffers, capstone, chains, labs, planning, precision, workers
 
-MODULES = buffers, capstone, chains, labs, planning, precision, workers
-DRAW = {
-    name: getattr(diagrams, name)
-    for name in diagrams.__all__
-    if any(hasattr(module, name) for module in MODULES)
-} | {"a cut": partial(diagrams.skip_connection, cut=True)}
+DRAW = {name: getattr(diagrams, name) for name in diagrams.__all__}
+DRAW["a cut"] = partial(diagrams.skip_connection, cut=True)
 
 
 @pytest.mark.parametrize("name", DRAW)

@@ -3,15 +3,12 @@
 A diagram up to 8 inches wide is shown at its own size, so its text matches the page's.
 """
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from matplotlib.colors import to_rgb
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Patch
 
-from minigrad.viz.style import EMPTY as EMPTY
 from minigrad.viz.style import GREY, INK, Figure, fill, styled
 
 Point = tuple[float, float]
@@ -105,6 +102,21 @@ class Canvas:
         self.figure.legend(
             handles=handles, loc="lower center", ncols=len(handles), fontsize=9, handlelength=1.2
         )
+
+
+def diagram(width: float, height: float) -> Callable[..., Callable[[], Figure]]:
+    """Turn a function that draws on a canvas into one that returns the figure, of this size."""
+
+    def decorate(draw: Callable[[Canvas], None]) -> Callable[[], Figure]:
+        def figure() -> Figure:
+            draw(canvas := Canvas(width, height))
+            return canvas.figure
+
+        for name in ("__module__", "__name__", "__qualname__", "__doc__"):  # but not its signature
+            setattr(figure, name, getattr(draw, name))
+        return figure
+
+    return decorate
 
 
 def _is_dark(colour: str) -> bool:
