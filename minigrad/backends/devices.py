@@ -1,7 +1,5 @@
 """A device is an array backend and a ledger of its bytes."""
 
-from __future__ import annotations
-
 import os
 from functools import cache
 
@@ -27,7 +25,7 @@ class Device:
         error.__traceback__ = error.__context__ = None  # their frames hold a kernel's temporaries
         return self.ledger.shortage(f"{op} asked for more than {self} has ({error})")
 
-    def __enter__(self) -> Device:
+    def __enter__(self) -> "Device":
         self._outer.append(mode.device)
         mode.device = self
         return self

@@ -21,7 +21,6 @@ class Embeddings(nn.Module):
     """The sum of a vector for the word, one for its place and one for its sentence."""
 
     def __init__(self, vocab_size: int, context: int, width: int, dropout: float) -> None:
-        super().__init__()
         self.word_embeddings = nn.Embedding(vocab_size, width)
         self.position_embeddings = nn.Embedding(context, width)
         self.token_type_embeddings = nn.Embedding(2, width)
@@ -40,7 +39,6 @@ class SelfAttention(nn.Module):
     is_tiled = False
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
-        super().__init__()
         self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
         self.heads, self.dropout = heads, nn.Dropout(dropout)
 
@@ -64,7 +62,6 @@ class AddAndNorm(nn.Module):
     """How both halves of a layer end: project, add the half's input, and normalise."""
 
     def __init__(self, inputs: int, width: int, dropout: float) -> None:
-        super().__init__()
         self.dense, self.dropout = nn.Linear(inputs, width), nn.Dropout(dropout)
         self.LayerNorm = nn.LayerNorm(width, EPS)
 
@@ -74,7 +71,6 @@ class AddAndNorm(nn.Module):
 
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
-        super().__init__()
         self.self = SelfAttention(width, heads, dropout)
         self.output = AddAndNorm(width, width, dropout)
 
@@ -86,7 +82,6 @@ class Dense(nn.Module):
     """A linear layer and its activation."""
 
     def __init__(self, inputs: int, outputs: int, activation: nn.Module) -> None:
-        super().__init__()
         self.dense, self.activation = nn.Linear(inputs, outputs), activation
 
     def forward(self, x: Tensor) -> Tensor:
@@ -95,7 +90,6 @@ class Dense(nn.Module):
 
 class Layer(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
-        super().__init__()
         self.attention = Attention(width, heads, dropout)
         self.intermediate = Dense(width, 4 * width, nn.GELU("tanh"))
         self.output = AddAndNorm(4 * width, width, dropout)
@@ -107,7 +101,6 @@ class Layer(nn.Module):
 
 class Encoder(nn.Module):
     def __init__(self, layers: int, width: int, heads: int, dropout: float) -> None:
-        super().__init__()
         self.layer = nn.ModuleList([Layer(width, heads, dropout) for _ in range(layers)])
 
     def forward(self, x: Tensor, padding: Tensor | None) -> Tensor:
@@ -122,7 +115,6 @@ class Bert(nn.Module):
     def __init__(
         self, vocab_size: int, context: int, layers: int, width: int, heads: int, dropout: float
     ) -> None:
-        super().__init__()
         check_heads(width, heads)
         self.context = context
         self.embeddings = Embeddings(vocab_size, context, width, dropout)
@@ -137,7 +129,6 @@ class Bert(nn.Module):
 
 class BertClassifier(nn.Module):
     def __init__(self, bert: Bert, width: int, num_labels: int, dropout: float) -> None:
-        super().__init__()
         self.bert, self.dropout = bert, nn.Dropout(dropout)
         self.classifier = nn.Linear(width, num_labels)
         initialise(self)

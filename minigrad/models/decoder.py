@@ -22,7 +22,6 @@ class Attention(nn.Module):
     is_tiled = False
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
-        super().__init__()
         self.c_attn, self.c_proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.heads, self.p = heads, dropout
 
@@ -35,7 +34,6 @@ class Attention(nn.Module):
 
 class MLP(nn.Module):
     def __init__(self, width: int) -> None:
-        super().__init__()
         self.c_fc, self.c_proj = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -44,7 +42,6 @@ class MLP(nn.Module):
 
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
-        super().__init__()
         self.ln_1, self.attn = nn.LayerNorm(width), Attention(width, heads, dropout)
         self.ln_2, self.mlp = nn.LayerNorm(width), MLP(width)
         self.drop = nn.Dropout(dropout)
@@ -60,7 +57,6 @@ class Transformer(nn.Module):
     def __init__(
         self, vocab_size: int, context: int, layers: int, width: int, heads: int, dropout: float
     ) -> None:
-        super().__init__()
         self.wte, self.wpe = nn.Embedding(vocab_size, width), nn.Embedding(context, width)
         self.drop = nn.Dropout(dropout)
         self.h = nn.ModuleList([Block(width, heads, dropout) for _ in range(layers)])
@@ -79,7 +75,6 @@ class GPT(LanguageModel):
     def __init__(
         self, vocab_size: int, context: int, layers: int, width: int, heads: int, dropout: float
     ) -> None:
-        super().__init__()
         check_heads(width, heads)
         self.context = context
         self.transformer = Transformer(vocab_size, context, layers, width, heads, dropout)

@@ -37,7 +37,6 @@ class Attention(nn.Module):
     is_tiled = True
 
     def __init__(self, width: int, heads: int, kv_heads: int) -> None:
-        super().__init__()
         self.heads, self.kv_heads = heads, kv_heads
         self.q_proj = nn.Linear(width, width, bias=False)
         self.k_proj = nn.Linear(width, width // heads * kv_heads, bias=False)
@@ -53,7 +52,6 @@ class Attention(nn.Module):
 
 class MLP(nn.Module):
     def __init__(self, width: int, mlp_width: int) -> None:
-        super().__init__()
         self.gate_proj = nn.Linear(width, mlp_width, bias=False)
         self.up_proj = nn.Linear(width, mlp_width, bias=False)
         self.down_proj = nn.Linear(mlp_width, width, bias=False)
@@ -64,7 +62,6 @@ class MLP(nn.Module):
 
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, kv_heads: int, mlp_width: int, eps: float) -> None:
-        super().__init__()
         self.self_attn, self.mlp = Attention(width, heads, kv_heads), MLP(width, mlp_width)
         self.input_layernorm = nn.RMSNorm(width, eps)
         self.post_attention_layernorm = nn.RMSNorm(width, eps)
@@ -80,7 +77,6 @@ class Transformer(nn.Module):
     def __init__(
         self, table: nn.Embedding, blocks: list[Block], norm: nn.Module, speeds: list[float]
     ) -> None:
-        super().__init__()
         self.embed_tokens, self.layers, self.norm = table, nn.ModuleList(blocks), norm
         self.speeds = speeds  # radians a token; no buffer, which `.to(bfloat16)` would round
 
@@ -96,7 +92,6 @@ class Llama(LanguageModel):
     """What `llama` returns. With no `lm_head`, one table both embeds and scores the tokens."""
 
     def __init__(self, model: Transformer, lm_head: nn.Linear | None, context: int) -> None:
-        super().__init__()
         self.model, self.lm_head, self.context = model, lm_head, context
         initialise(self)
 

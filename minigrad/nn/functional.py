@@ -2,7 +2,6 @@
 
 from minigrad.errors import missing
 from minigrad.ops.attention import scaled_dot_product_attention
-from minigrad.ops.batch_norm import batch_norm
 from minigrad.ops.dropout import dropout
 from minigrad.ops.elementwise import gelu, leaky_relu, relu, sigmoid, silu, softplus, tanh
 from minigrad.ops.images import adaptive_avg_pool2d, interpolate, pad
@@ -16,7 +15,7 @@ from minigrad.ops.losses import (
     mse_loss,
     nll_loss,
 )
-from minigrad.ops.norms import group_norm, layer_norm, rms_norm
+from minigrad.ops.norms import batch_norm, group_norm, layer_norm, rms_norm
 from minigrad.ops.softmax import log_softmax, softmax
 from minigrad.ops.windows import avg_pool2d, conv2d, conv_transpose2d, max_pool2d
 

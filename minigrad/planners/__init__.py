@@ -13,10 +13,9 @@ from minigrad.planners.genetic import genetic
 from minigrad.planners.greedy import greedy
 from minigrad.planners.grid import grid
 from minigrad.planners.limits import Limits
-from minigrad.planners.log import log
 from minigrad.planners.optimal import optimal
+from minigrad.planners.rules import log, sqrt
 from minigrad.planners.schedule import Graph, Profile, Schedule, Step, measure
-from minigrad.planners.sqrt import sqrt
 
 __all__ = [
     "Graph",

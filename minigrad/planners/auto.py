@@ -4,8 +4,8 @@ from minigrad.planners.genetic import genetic
 from minigrad.planners.greedy import Descent
 from minigrad.planners.grid import grid
 from minigrad.planners.limits import LONG, ONE_FORWARD, Limits
-from minigrad.planners.log import log
 from minigrad.planners.optimal import optimal
+from minigrad.planners.rules import log
 from minigrad.planners.schedule import Graph, measure
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from minigrad.planners.build import depths, from_sweeps, last_readers, widths
 from minigrad.planners.limits import ONE_FORWARD, Limits
+from minigrad.planners.rules import sqrt
 from minigrad.planners.schedule import Graph, Profile, measure
-from minigrad.planners.sqrt import sqrt
 
 STAGES = 128  # the table takes STAGES³ × LEVELS / 6 additions to fill
 LEVELS = 500  # amounts of memory that it tells apart

@@ -1,7 +1,5 @@
 """From a strategy and its limits to a checked `Plan`."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import sys
@@ -16,8 +14,6 @@ from minigrad.errors import OutOfMemoryError
 from minigrad.planners import auto, from_cuts, genetic, greedy, grid, log, optimal, sqrt
 from minigrad.planners.limits import LONG, ONE_FORWARD, Limits
 from minigrad.planners.schedule import Graph, Schedule, frees, measure, validate
-
-__all__ = ["Plan", "Strategy", "check_strategy", "make_plan"]
 
 Strategy = str | Callable[..., Schedule]
 """A planner, or the name of one."""
@@ -44,7 +40,7 @@ class Plan:
     strategy: str
     rise: int
     recompute: float
-    history: tuple[Plan, ...] = ()
+    history: tuple["Plan", ...] = ()
 
     @property
     def plain_rise(self) -> int:

@@ -1,15 +1,11 @@
 """The plain data that planners work on: a `Graph` goes in, a `Schedule` comes out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 
 import numpy as np
-
-__all__ = ["Graph", "Profile", "Schedule", "Step", "frees", "measure", "validate"]
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Graph:
         object.__setattr__(self, "steps", tuple(steps))
 
     @cached_property
-    def _columns(self) -> _Columns:
+    def _columns(self) -> "_Columns":
         return _Columns(self)
 
 

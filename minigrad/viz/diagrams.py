@@ -216,12 +216,6 @@ def two_calls(canvas: Canvas) -> None:
 # A chain that is reversed with few checkpoints
 
 
-def _row(canvas: Canvas, x: float, y: float, paints: dict[int, str], length: int) -> None:
-    """The inputs of `length` layers, 0.3 inches apart. Those not in `paints` are not in memory."""
-    for layer in range(length):
-        canvas.box(x + 0.3 * layer, y, 0.24, 0.26, paint=paints.get(layer, EMPTY))
-
-
 @diagram(6.6, 1.75)
 def opposite_orders(canvas: Canvas) -> None:
     """The forward pass makes the layers' inputs first to last. Backward needs them last first."""
@@ -245,7 +239,7 @@ def halving(canvas: Canvas) -> None:
     for row, (needed, kept) in enumerate(moments.items()):
         y = 0.5 + 0.45 * row
         canvas.text(2.05, y + 0.13, f"backward is at layer {needed + 1}", ha="right")
-        _row(canvas, 2.2, y, dict.fromkeys(kept, "checkpoint") | {needed: "recomputed"}, needed + 1)
+        canvas.chain(2.2, y, dict.fromkeys(kept, "checkpoint") | {needed: "recomputed"}, needed + 1)
     canvas.legend({"checkpoint": "checkpoint", "needed now": "recomputed", "not in memory": EMPTY})
 
 
@@ -269,7 +263,7 @@ def first_checkpoint(canvas: Canvas) -> None:
     for row, (words, length, kept, start, stop, cost) in enumerate(stages):
         y = 0.5 + 0.78 * row
         canvas.text(0.1, y + 0.2, words, ha="left", size=9)
-        _row(canvas, x, y, dict.fromkeys(kept, "checkpoint"), length)
+        canvas.chain(x, y, dict.fromkeys(kept, "checkpoint"), length)
         left, right = (x + 0.3 * start, y + 0.4), (x + 0.3 * stop - 0.06, y + 0.4)
         if row:
             canvas.arrow(right, left, colour=PALETTE["backward"])
@@ -712,8 +706,4 @@ def dispatch_mode(canvas: Canvas) -> None:
 
 
 # The functions that this file defines, and not those that it imports.
-__all__ = sorted(
-    name
-    for name, value in vars().items()
-    if getattr(value, "__module__", "") == __name__ and not name.startswith("_")
-)
+__all__ = sorted(name for name, x in vars().items() if getattr(x, "__module__", "") == __name__)

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.colors import to_rgb
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Patch
 
-from minigrad.viz.style import GREY, INK, Figure, fill, styled
+from minigrad.viz.style import EMPTY, GREY, INK, Figure, fill, styled
 
 Point = tuple[float, float]
 
@@ -85,6 +85,11 @@ class Canvas:
             x = (x0 + x1) / 2 - bend * (y1 - y0) / 2 + shift[0]
             y = (y0 + y1) / 2 + bend * (x1 - x0) / 2 + shift[1]
             self.text(x, y, words, color=INK if colour == GREY else colour, size=9)
+
+    def chain(self, x: float, y: float, paints: Mapping[int, str], length: int) -> None:
+        """The inputs of `length` layers, 0.3 inches apart. Those not in `paints` are `EMPTY`."""
+        for layer in range(length):
+            self.box(x + 0.3 * layer, y, 0.24, 0.26, paint=paints.get(layer, EMPTY))
 
     def bracket(self, left: float, right: float, y: float, words: str, below: bool = False) -> None:
         """Gather what lies from `left` to `right` under one label, above it or `below` it."""

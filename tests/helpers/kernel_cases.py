@@ -7,7 +7,6 @@ from minigrad.ops import (
     arguments,
     arithmetic,
     attention,
-    batch_norm,
     casts,
     composed,
     creation,
@@ -32,7 +31,7 @@ ABSTRACT = (
     windows.Sliding,
     arithmetic.Broadcasting,
     arguments.RowByRow,
-    batch_norm.ByChannel,
+    norms.ByChannel,
 )
 
 
@@ -84,9 +83,9 @@ def cases():
         (linear.Linear(), x.reshape(10, 100, 600), y[:600], row),
         (norms.LayerNorm(1e-5), x, row, row),
         (norms.RmsNorm(1e-5), x, row),
-        (batch_norm.Moments(), images),
-        (batch_norm.BatchNorm(1e-5, True), images, channel, channel, channel, channel),
-        (batch_norm.BatchNorm(1e-5, True), x, row, row, row, row),
+        (norms.Moments(), images),
+        (norms.BatchNorm(1e-5, True), images, channel, channel, channel, channel),
+        (norms.BatchNorm(1e-5, True), x, row, row, row, row),
         (reductions.Sum((1,)), x),
         (reductions.Select("max", 1), x),
         (reductions.Select("argmax", 1), x),

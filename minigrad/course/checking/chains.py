@@ -1,7 +1,5 @@
 """A chain of layers that record when they run, and what that says of an answer's checkpoints."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +19,6 @@ class Layer(nn.Module):
     """One layer of a chain. It makes one buffer the size of its input, which backward reads."""
 
     def __init__(self, case: Case, width: int, number: int) -> None:
-        super().__init__()
         self.weight = nn.Parameter(mg.tensor(case.rng.uniform(0.9, 1.1, width).astype("float32")))
         self.note = lambda: case.note("layer", number)  # a copy of it must not copy the case
 
@@ -44,7 +41,7 @@ class Segment:
     """One call of `checkpoint`, or the whole forward pass."""
 
     loose: int = 0  # the layers that ran in it, and in no checkpoint inside it
-    inner: list[Segment] = field(default_factory=list)
+    inner: list["Segment"] = field(default_factory=list)
 
     @property
     def length(self) -> int:

@@ -31,7 +31,6 @@ class Tap(nn.Module):
     """A first layer that changes nothing, and records each batch that an answer runs."""
 
     def __init__(self, case: Case) -> None:
-        super().__init__()
         self.note = lambda *event: case.note(*event)  # a copy of the model must not copy the case
 
     def forward(self, x: mg.Tensor) -> mg.Tensor:

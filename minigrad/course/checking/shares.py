@@ -17,6 +17,7 @@ from minigrad.course.checking.memory import Run, expect_memory, measure, weights
 from minigrad.course.checking.values import close, expect, ratio
 from minigrad.course.checking.words import counted, show, spans, times
 
+MERGE = [mg.GradientMerge]  # to forbid the library's own accumulation
 STALE = "The last step's gradient is still in there: backward adds to `.grad`, so clear it."
 
 

@@ -1,7 +1,5 @@
 """Checks for lesson 1. Every right answer comes from finite differences or a closed form."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from itertools import combinations, product
@@ -13,13 +11,13 @@ from minigrad.course.checking import Case, Exercise, Unexplained, Wrong
 from minigrad.course.checking.values import as_numbers, close, expect, numbers, unpack, wrong_kind
 from minigrad.course.checking.words import call, show, spans
 
+H = 1e-6  # the step of a finite difference
 
-def numerical_gradient(
-    f: Callable[[np.ndarray], float], x: np.ndarray, h: float = 1e-6
-) -> np.ndarray:
+
+def numerical_gradient(f: Callable[[np.ndarray], float], x: np.ndarray) -> np.ndarray:
     """The gradient of `f` at `x`, by central differences."""
-    steps = h * np.eye(x.size).reshape(x.size, *x.shape)
-    return np.array([(f(x + step) - f(x - step)) / (2 * h) for step in steps]).reshape(x.shape)
+    steps = H * np.eye(x.size).reshape(x.size, *x.shape)
+    return np.array([(f(x + step) - f(x - step)) / (2 * H) for step in steps]).reshape(x.shape)
 
 
 by_hand = Exercise("1.1", "A backward pass by hand", answer="gradients_by_hand", unneeded=["out"])
@@ -164,11 +162,13 @@ Wiring = list[list[tuple[int, float]]]  # for each node, its inputs' numbers and
 class Node:
     """A node that counts how often the graph is read, to stop a walk along every path."""
 
-    def __init__(self, name: str, inputs: list[tuple[Node, float]], reads_left: list[int]) -> None:
+    def __init__(
+        self, name: str, inputs: list[tuple["Node", float]], reads_left: list[int]
+    ) -> None:
         self._name, self._inputs, self._reads_left = name, inputs, reads_left
 
     @property
-    def inputs(self) -> list[tuple[Node, float]]:
+    def inputs(self) -> list[tuple["Node", float]]:
         """The pairs (input, slope). Raises `Wrong` once the graph has been read too often."""
         self._reads_left[0] -= 1
         if self._reads_left[0] < 0:

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-import minigrad as mg
 from minigrad import nn
 from minigrad.course.checking import Case, Exercise, Wrong
 from minigrad.course.checking.loops import ROWS, Loop
 from minigrad.course.checking.memory import Tap, gradients
-from minigrad.course.checking.shares import STALE, Split, Window
+from minigrad.course.checking.shares import MERGE, STALE, Split, Window
 from minigrad.course.checking.values import close, divisions, expect, numbers
 from minigrad.nn import functional as F
 
@@ -24,9 +23,7 @@ def _split(case: Case) -> tuple[Split, np.ndarray]:
     return split, np.array([split.run(piece).gradients for piece in pieces])
 
 
-accumulating = Exercise(
-    "4.1", "The large batch's gradient", answer="accumulate", forbid=[mg.GradientMerge]
-)
+accumulating = Exercise("4.1", "The large batch's gradient", answer="accumulate", forbid=MERGE)
 
 
 @accumulating.part("gradients and memory", points=2)
@@ -45,7 +42,7 @@ def _(accumulate: Any, case: Case) -> None:
     expect("the gradient, when `.grad` held one before,", got, plain.gradients, mistakes)
 
 
-windows = Exercise("4.2", "One update in k", answer="train_accumulated", forbid=[mg.GradientMerge])
+windows = Exercise("4.2", "One update in k", answer="train_accumulated", forbid=MERGE)
 
 
 @windows.part("every update", points=2)
@@ -56,9 +53,7 @@ def _(train_accumulated: Any, case: Case) -> None:
     run.expect_updates(k)
 
 
-rooted = Exercise(
-    "4.3", "A loss that is not a mean", answer="accumulate_rmse", forbid=[mg.GradientMerge]
-)
+rooted = Exercise("4.3", "A loss that is not a mean", answer="accumulate_rmse", forbid=MERGE)
 
 
 def _expect_root(split: Split, each: np.ndarray, got: np.ndarray) -> None:

@@ -10,13 +10,11 @@ from minigrad import nn, optim
 from minigrad.course.checking import Case, Exercise, Wrong, details
 from minigrad.course.checking.loops import ROWS, Loop
 from minigrad.course.checking.memory import Tap
-from minigrad.course.checking.shares import Split, Window, weighting_slips
+from minigrad.course.checking.shares import MERGE, Split, Window, weighting_slips
 from minigrad.course.checking.values import divisions, expect
 from minigrad.nn import functional as F
 
-last_window = Exercise(
-    "6.1", "The end of the epoch", answer="train_epoch", forbid=[mg.GradientMerge]
-)
+last_window = Exercise("6.1", "The end of the epoch", answer="train_epoch", forbid=MERGE)
 
 
 @last_window.part("every update", points=1, cases=5)
@@ -27,9 +25,7 @@ def _(train_epoch: Any, case: Case) -> None:
     run.expect_updates(k)
 
 
-tokens = Exercise(
-    "6.2", "Every token counts the same", answer="accumulate_tokens", forbid=[mg.GradientMerge]
-)
+tokens = Exercise("6.2", "Every token counts the same", answer="accumulate_tokens", forbid=MERGE)
 
 
 LABELS = 512  # in a micro-batch, padding included
@@ -75,7 +71,7 @@ def _(accumulate_tokens: Any, case: Case) -> None:
     split.expect(accumulate_tokens, partial(_expect_token_weights, split))
 
 
-once = Exercise("6.3", "Once an update", answer="train_clipped", forbid=[mg.GradientMerge])
+once = Exercise("6.3", "Once an update", answer="train_clipped", forbid=MERGE)
 
 
 def _train_clipped(train_clipped: Any, case: Case, max_norm: float) -> tuple[Loop, int]:
@@ -110,7 +106,7 @@ def _(train_clipped: Any, case: Case) -> None:
 
 
 streaming = Exercise(
-    "6.4", "No looking ahead", answer="train_stream", forbid=[mg.GradientMerge], unneeded=["model"]
+    "6.4", "No looking ahead", answer="train_stream", forbid=MERGE, unneeded=["model"]
 )
 
 

@@ -30,7 +30,10 @@ from minigrad.course.checking.values import close, expect, numbers
 from minigrad.course.checking.words import show
 from minigrad.errors import GraphError
 
-LIBRARY = [mg.checkpoint, mg.checkpoint_sequential, *SUBLINEAR]
+GIVEN: dict[str, Any] = {  # for an exercise whose answer is handed a checkpoint
+    "forbid": [mg.checkpoint, mg.checkpoint_sequential, *SUBLINEAR],
+    "instead": "Use the `checkpoint` that you are given as an argument.",
+}
 
 
 def rerun(fn: Callable[[mg.Tensor], mg.Tensor], x: mg.Tensor) -> mg.Tensor:
@@ -94,13 +97,7 @@ def _run_in_order(functions: list[Any], x: mg.Tensor, call: Callable | None = No
     return x
 
 
-binding = Exercise(
-    "7.1",
-    "Which block?",
-    answer="run_residual",
-    forbid=LIBRARY,
-    instead="Use the `checkpoint` that you are given as an argument.",
-)
+binding = Exercise("7.1", "Which block?", answer="run_residual", **GIVEN)
 
 
 def _expect_own_blocks(run_residual: Any, blocks: list[nn.Sequential], x: mg.Tensor) -> None:
@@ -177,13 +174,7 @@ def _(run_residual: Any, case: Case) -> None:
         raise Wrong(f"right gradients, but not with a checkpoint for each block. {advice}")
 
 
-dice = Exercise(
-    "7.2",
-    "Another random number generator",
-    answer="checkpoint_noisy",
-    forbid=LIBRARY,
-    instead="Use the `checkpoint` that you are given as an argument.",
-)
+dice = Exercise("7.2", "Another random number generator", answer="checkpoint_noisy", **GIVEN)
 
 
 Draw = tuple[float, bool]  # a number that a block drew, and whether from the caller's own `rng`

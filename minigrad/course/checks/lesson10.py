@@ -103,7 +103,6 @@ class Probe(nn.Module):
     """A layer `f` that notes its input."""
 
     def __init__(self, case: Case) -> None:
-        super().__init__()
         self.linear = nn.Linear(8, 8)
         self.note = lambda *event: case.note(*event)
 
