@@ -158,7 +158,7 @@ class Job:
         except mg.OutOfMemoryError:
             return Score(100, f"{yours}\nThat fits, where the search found nothing that does.")
         points = int(100 * (best.cost / yours.cost))
-        verdict = f"It fits. The best known costs {best.cost:.2f}. {_hint(yours, best)}"
+        verdict = f"It fits. The lowest known estimate is {best.cost:.2f}. {_hint(yours, best)}"
         return Score(points, f"{yours}\n{verdict}")
 
     def _fit_with_plan(self, recipe: Recipe, budget: int, to_beat: float) -> Trial | None:

@@ -16,9 +16,8 @@ CURES = {
     "gradients": TRAIN_FEWER,
     "optimizer state": f"use an optimizer with less state, such as 8-bit Adam, or {TRAIN_FEWER}",
     "the optimizer's temporaries": "give the optimizer `fused=True` or `foreach=False`",
-    "activations": "use a smaller micro-batch, more recomputation, autocast or shorter inputs",
-    "logits": "use a chunked loss, which never holds all the logits, such as "
-    "`F.linear_cross_entropy` with `options=nn.LinearCrossEntropyOptions()` (PyTorch 2.13)",
+    "activations": "use a smaller micro-batch, `mgt.save_memory`, autocast or shorter inputs",
+    "logits": "use a chunked loss, which never holds all the logits, as `mgt.save_memory` does",
 }
 
 
