@@ -1,7 +1,5 @@
 """Lesson 13's text: dates written in two ways, so that eye and calendar can both check them."""
 
-from __future__ import annotations
-
 import string
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta

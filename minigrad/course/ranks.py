@@ -1,7 +1,5 @@
 """Run a notebook's functions in two real processes, for lessons 12 and 15."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Mixes of micro-batch, plan and precision: what each costs, and a search for the cheapest."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -131,12 +129,10 @@ class Job:
                 to_beat = best.cost if best else math.inf
                 if trial.cost >= to_beat:
                     break
-                fitting = (
-                    trial
-                    if trial.rise <= budget
-                    else self._fit_with_plan(trial.recipe, budget, to_beat)
-                )
-                best = fitting or best
+                if trial.rise <= budget:
+                    best = trial
+                else:
+                    best = self._fit_with_plan(trial.recipe, budget, to_beat) or best
         if best is None:
             raise mg.OutOfMemoryError(
                 f"No recipe was found within {mg.format_size(budget)}, even a row at a time. "
@@ -171,10 +167,8 @@ class Job:
         for _ in range(_ATTEMPTS):
             trial = self._cached_trial(replace(recipe, plan_budget=max(room, 0)))
             if tightest := isinstance(trial, str) and room < budget:  # did we take off too much?
-                least = self._record(
-                    replace(recipe, plan_budget=budget, strategy=_least_memory_schedule)
-                )[1]
-                trial = self._cached_trial(replace(recipe, plan_budget=least))
+                thriftiest = replace(recipe, plan_budget=budget, strategy=_least_memory_schedule)
+                trial = self._cached_trial(replace(recipe, plan_budget=self._record(thriftiest)[1]))
             if isinstance(trial, str) or trial.cost >= to_beat:
                 return None
             if trial.rise <= budget:

@@ -117,34 +117,15 @@ def group_norm(
     return y if bias is None else y + bias.reshape(by_channel).to(y.dtype)
 
 
-@dataclass
-class RmsNorm(RowByRow):
-    """LayerNorm with no mean and no bias. `weight` may be the number 1."""
+class RmsNorm(LayerNorm):
+    """LayerNorm with no mean. Its bias is the number 0."""
 
-    eps: float
-    saves, precision = ("x", "weight"), "half"
+    def _centre(self, xp: Backend, x: Array, out: Array) -> Array:
+        out[...] = x
+        return xp.sum_of(product, out, out, axis=1) / x.shape[1]
 
-    def _factor(self, xp: Backend, x: Array) -> Array:
-        return 1 / xp.sqrt(xp.sum_of(product, x, x, axis=1) / x.shape[1] + self.eps)
-
-    def forward(self, xp: Backend, x: Array, weight: Array) -> Array:
-        out = xp.empty(x.shape, x.dtype)
-        for x_rows, y in xp.rows(x, out):
-            xp.multiply(x_rows, self._factor(xp, x_rows), out=y)
-            y *= weight
-        return out
-
-    def backward(self, xp: Backend, grad: Array, x: Array, weight: Array) -> Array:
-        out, grad_weight = xp.empty(x.shape, x.dtype), xp.zeros(x.shape[-1], x.dtype)
-        for g, x_rows, out_rows in xp.rows(grad, x, out):
-            factor = self._factor(xp, x_rows)
-            unit = x_rows * factor
-            grad_weight += xp.sum_of(product, g, unit, axis=0)[0]
-            xp.multiply(g, weight, out=out_rows)
-            unit *= xp.sum_of(product, out_rows, unit, axis=1) / x.shape[-1]
-            out_rows -= unit  # normalising undoes any change of length
-            out_rows *= factor
-        return out, grad_weight
+    def _chain(self, xp: Backend, g: Array, unit: Array, mean: Any, along: Any, var: Any) -> None:
+        super()._chain(xp, g, unit, 0, along, var)
 
 
 def rms_norm(
@@ -156,7 +137,7 @@ def rms_norm(
     """Divide each sample by the root of its mean square, over its last dims. It stores x."""
     rows = _rows("rms_norm", x, tuple(normalized_shape), weight, None)
     eps = float(np.finfo("d" if x.dtype.itemsize == 8 else "f").eps) if eps is None else eps
-    return apply(RmsNorm(eps), rows, affine(weight, None)[0]).reshape(x.shape)
+    return apply(RmsNorm(eps), rows, *affine(weight, None)).reshape(x.shape)
 
 
 # BatchNorm: each channel over the whole batch, where the norms above take each sample by itself

@@ -5,8 +5,9 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, update_wrapper
 from numbers import Real
+from types import MethodType
 from typing import Any
 
 from minigrad.backends.sizes import format_size
@@ -65,6 +66,27 @@ class Plan:
         from minigrad.viz.charts import plot_plan
 
         return plot_plan(self)
+
+
+class PlannedFunction:
+    """What either `sublinear` returns: it stands in for a function, and has its latest plan."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        if not callable(fn):
+            raise TypeError("Pass the function, and call the result: `sublinear(loss_fn)(x, y)`.")
+        update_wrapper(self, fn, updated=())  # type: ignore[arg-type]
+        self._fn = fn
+        self._plan: Plan | None = None
+
+    @property
+    def plan(self) -> Plan:
+        """The plan of the latest call."""
+        if self._plan is None:
+            raise AttributeError("There is no plan yet. Call the function, with gradients on.")
+        return self._plan
+
+    def __get__(self: Any, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)  # so it can be a method
 
 
 def check_strategy(strategy: object) -> None:

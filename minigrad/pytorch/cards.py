@@ -1,6 +1,8 @@
 """The common NVIDIA cards: how much of each PyTorch can use, and which kernels it has."""
 
+import csv
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -13,8 +15,10 @@ USABLE = 0.95  # the share of its nominal size that we trust a card to have, if 
 
 
 class Card(NamedTuple):
+    """A row of cards.csv. For the RTX 4060, 4070 and 4080, `gib` is only `USABLE` of `nominal`."""
+
     name: str
-    nominal: int  # the "GB" on its box
+    nominal: float  # the "GB" on its box
     gib: float  # what PyTorch reports as its total
     capability: float  # CUDA's compute capability
 
@@ -24,24 +28,8 @@ class Card(NamedTuple):
         return "bfloat16" if self.capability >= 8 else "float16"
 
 
-CARDS = (
-    Card("T4", 16, 14.56, 7.5),
-    Card("L4", 24, 22.03, 8.9),
-    Card("A10G", 24, 21.98, 8.6),
-    Card("L40S", 48, 44.52, 8.9),
-    Card("A100", 40, 39.50, 8.0),
-    Card("A100", 80, 79.25, 8.0),
-    Card("H100", 80, 79.11, 9.0),
-    Card("H200", 141, 139.7, 9.0),
-    Card("RTX 3060", 12, 11.76, 8.6),
-    Card("RTX 3080", 10, 9.78, 8.6),
-    Card("RTX 3090", 24, 23.68, 8.6),
-    Card("RTX 4060", 8, 8 * USABLE, 8.9),
-    Card("RTX 4070", 12, 12 * USABLE, 8.9),
-    Card("RTX 4080", 16, 16 * USABLE, 8.9),
-    Card("RTX 4090", 24, 23.64, 8.9),
-    Card("RTX 5090", 32, 31.34, 12.0),
-)
+with Path(__file__).with_name("cards.csv").open(newline="") as file:
+    CARDS = [Card(*row) for row in list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))[1:]]
 
 
 def find_card(gpu: str | None, memory: float | str | None = None) -> Card:

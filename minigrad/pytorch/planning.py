@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
-from types import MethodType
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ import torch
 from minigrad.backends.sizes import parse_size
 from minigrad.planners.build import prune
 from minigrad.planners.limits import Limits
-from minigrad.planners.plan import Plan, Strategy, check_strategy, make_plan
+from minigrad.planners.plan import Plan, PlannedFunction, Strategy, check_strategy, make_plan
 from minigrad.planners.schedule import Graph, Step, measure
 from minigrad.pytorch import private, refusals
 from minigrad.pytorch.execution import Execution, Rehearsal, nodes_behind
@@ -58,26 +57,16 @@ def sublinear(
     return decorate if fn is None else decorate(fn)
 
 
-class Planned:
+class Planned(PlannedFunction):
     """What `sublinear` returns."""
 
     def __init__(self, strategy: Strategy, budget: int | None, max_recompute: Any, fn: Any) -> None:
-        if not callable(fn):
-            raise TypeError("Pass the function, and call the result: `sublinear(loss_fn)(x, y)`.")
-        functools.update_wrapper(self, fn, updated=())
-        self._fn, self._budget = fn, budget
+        super().__init__(fn)
+        self._budget = budget
         self._planner = functools.partial(_plan, strategy, budget, max_recompute)
         self._plans: dict[Any, Plan] = {}  # by what was recorded
         self._guesses: dict[bool, Plan] = {}  # the latest, with gradients alive and without
         self._leaves: list[weakref.ref] = []
-        self._plan: Plan | None = None
-
-    @property
-    def plan(self) -> Plan:
-        """The plan of the latest call."""
-        if self._plan is None:
-            raise AttributeError("There is no plan yet. Call the function, with gradients on.")
-        return self._plan
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _is_recording.get() or not torch.is_grad_enabled():
@@ -143,9 +132,6 @@ class Planned:
     def _is_accumulating(self) -> bool:
         """Gradients that exist already take no new memory, and that changes the best plan."""
         return any(getattr(leaf(), "grad", None) is not None for leaf in self._leaves)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)  # so it can be a method
 
 
 def _plan(strategy: Strategy, budget: int | None, max_recompute: Any, graph: Graph) -> Plan:

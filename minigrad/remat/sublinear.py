@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 from minigrad.backends import mode
 from minigrad.backends.probe import remember
 from minigrad.backends.sizes import parse_size
-from minigrad.planners.plan import Plan, Strategy, check_strategy, make_plan
+from minigrad.planners.plan import Plan, PlannedFunction, Strategy, check_strategy, make_plan
 from minigrad.planners.schedule import Graph
 from minigrad.remat.checkpoint import refuse_pytorch
 from minigrad.remat.execution import Execution
@@ -56,26 +55,14 @@ def sublinear(
     return decorate if fn is None else decorate(fn)
 
 
-class Planned:
+class Planned(PlannedFunction):
     """What `sublinear` returns."""
 
-    def __init__(
-        self, fn: Callable[..., Any], planner: Callable[..., Plan], in_place: bool
-    ) -> None:
-        if not callable(fn):
-            raise TypeError("Pass the function, and call the result: `sublinear(loss_fn)(x, y)`.")
-        functools.update_wrapper(self, fn, updated=())
-        self._fn, self._in_place = fn, in_place
+    def __init__(self, fn: Any, planner: Callable[..., Plan], in_place: bool) -> None:
+        super().__init__(fn)
+        self._in_place = in_place
         self._planner = functools.lru_cache(maxsize=64)(planner)
         self._seen: dict[Any, Any] = {}  # for each recording, its plan and its derivatives
-        self._plan: Plan | None = None
-
-    @property
-    def plan(self) -> Plan:
-        """The plan of the latest call."""
-        if self._plan is None:
-            raise AttributeError("There is no plan yet. Call the function, or its `.prepare(...)`.")
-        return self._plan
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(mode.scope, Recorder) or not mode.grad_enabled:
@@ -114,6 +101,3 @@ class Planned:
         for derivative in derivatives:
             nodes[derivative.node].in_place = derivative.in_place
         return result, Execution(self.plan, recorder, [nodes[d.node].saved for d in derivatives])
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)  # so it can be a method

@@ -42,6 +42,11 @@ class Mark:
     lines: list[str] = field(default_factory=list)
     tapes: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def rank(self) -> tuple[int, bool]:
+        """Of several marks for one exercise, the one that is highest by this counts."""
+        return self.points, self.status != "not attempted"
+
 
 @dataclass
 class Exercise:

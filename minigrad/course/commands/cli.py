@@ -1,7 +1,5 @@
 """The `minigrad` command. Each subcommand imports what it needs, so that extras stay optional."""
 
-from __future__ import annotations
-
 import argparse
 import importlib.util
 import os

@@ -175,7 +175,7 @@ class Session:
         if best and best.status == "passed" or any(answer is each for each in self.too_slow):
             return
         mark = self._try(exercise, answer, f"{exercise.id} {where}")
-        if best is None or (*_rank(mark), is_new) > (*_rank(best), False):
+        if best is None or (*mark.rank, is_new) > (*best.rank, False):
             self.marks[exercise.id] = mark
             self._tell("mark", exercise.id, [mark.status, mark.points, mark.lines])
 
@@ -218,10 +218,6 @@ class Session:
 async def _run_or_raise(node: ast.stmt, statement: Statement) -> None:
     if error := await statement():
         raise error
-
-
-def _rank(mark: Mark) -> tuple[int, bool]:
-    return mark.points, mark.status != "not attempted"
 
 
 def _describe(error: BaseException) -> str:

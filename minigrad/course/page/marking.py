@@ -63,12 +63,8 @@ class Marking:
             self.screen.attempt(lambda: self._keep(id, self.exercises[id].mark(answer)))
 
     def _keep(self, id: str, mark: Mark) -> None:
-        if id not in self.best or _rank(mark) > _rank(self.best[id]):
+        if id not in self.best or mark.rank > self.best[id].rank:
             self.best[id] = Mark(mark.status, mark.points)
             headline = verdict(self.exercises[id], self.best[id])  # the page wraps the other lines
             fields = vars(mark) | {"tapes": for_viewer(mark.tapes)}
             self.screen.send("mark", id=id, headline=headline, **fields)
-
-
-def _rank(mark: Mark) -> tuple[int, bool]:
-    return mark.points, mark.status != "not attempted"
