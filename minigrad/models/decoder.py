@@ -4,15 +4,7 @@ import math
 
 from minigrad import nn
 from minigrad.core import Tensor
-from minigrad.models.transformer import (
-    LanguageModel,
-    causal_attention,
-    check_heads,
-    choose_attention,
-    initialise,
-    join_heads,
-    split_heads,
-)
+from minigrad.models import transformer
 from minigrad.nn import functional as F
 
 
@@ -26,10 +18,13 @@ class Attention(nn.Module):
         self.heads, self.p = heads, dropout
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = (split_heads(part, self.heads) for part in self.c_attn(x).split(x.shape[-1], -1))
+        q, k, v = (
+            transformer.split_heads(part, self.heads)
+            for part in self.c_attn(x).split(x.shape[-1], -1)
+        )
         p = self.p if self.training else 0.0
-        mixed = causal_attention(q, k, v, p, self.is_tiled)
-        return self.c_proj(join_heads(mixed))
+        mixed = transformer.causal_attention(q, k, v, p, self.is_tiled)
+        return self.c_proj(transformer.join_heads(mixed))
 
 
 class MLP(nn.Module):
@@ -69,16 +64,16 @@ class Transformer(nn.Module):
         return self.ln_f(x)
 
 
-class GPT(LanguageModel):
+class GPT(transformer.LanguageModel):
     """What `gpt` returns. One table both embeds the tokens and scores them."""
 
     def __init__(
         self, vocab_size: int, context: int, layers: int, width: int, heads: int, dropout: float
     ) -> None:
-        check_heads(width, heads)
+        transformer.check_heads(width, heads)
         self.context = context
         self.transformer = Transformer(vocab_size, context, layers, width, heads, dropout)
-        initialise(self)
+        transformer.initialise(self)
         for name, weight in self.named_parameters():
             if name.endswith("c_proj.weight"):  # so that the sum of all the branches starts small
                 nn.init.normal_(weight, std=0.02 / math.sqrt(2 * layers))
@@ -112,5 +107,5 @@ def gpt(
     (1, 23)
     """
     model = GPT(vocab_size, context, layers, width, heads, dropout)
-    choose_attention(model, attention)
+    transformer.choose_attention(model, attention)
     return model

@@ -8,15 +8,7 @@ import numpy as np
 
 from minigrad import nn
 from minigrad.core import Tensor
-from minigrad.models.transformer import (
-    LanguageModel,
-    causal_attention,
-    check_heads,
-    choose_attention,
-    initialise,
-    join_heads,
-    split_heads,
-)
+from minigrad.models import transformer
 from minigrad.nn import functional as F
 from minigrad.ops.creation import tensor
 from minigrad.ops.shapes import cat
@@ -44,10 +36,12 @@ class Attention(nn.Module):
         self.o_proj = nn.Linear(width, width, bias=False)
 
     def forward(self, x: Tensor, rotation: Rotation) -> Tensor:
-        q = rotate(split_heads(self.q_proj(x), self.heads), rotation)
-        k = rotate(split_heads(self.k_proj(x), self.kv_heads), rotation)
-        v = split_heads(self.v_proj(x), self.kv_heads)
-        return self.o_proj(join_heads(causal_attention(q, k, v, 0.0, self.is_tiled)))
+        q = rotate(transformer.split_heads(self.q_proj(x), self.heads), rotation)
+        k = rotate(transformer.split_heads(self.k_proj(x), self.kv_heads), rotation)
+        v = transformer.split_heads(self.v_proj(x), self.kv_heads)
+        return self.o_proj(
+            transformer.join_heads(transformer.causal_attention(q, k, v, 0.0, self.is_tiled))
+        )
 
 
 class MLP(nn.Module):
@@ -88,12 +82,12 @@ class Transformer(nn.Module):
         return self.norm(x)
 
 
-class Llama(LanguageModel):
+class Llama(transformer.LanguageModel):
     """What `llama` returns. With no `lm_head`, one table both embeds and scores the tokens."""
 
     def __init__(self, model: Transformer, lm_head: nn.Linear | None, context: int) -> None:
         self.model, self.lm_head, self.context = model, lm_head, context
-        initialise(self)
+        transformer.initialise(self)
 
     def _features(self, ids: Tensor) -> Tensor:
         return self.model(ids)
@@ -135,7 +129,7 @@ def llama(
     ...     sum(p.numel() for p in models.llama().parameters())
     134515008
     """
-    check_heads(width, heads)
+    transformer.check_heads(width, heads)
     if kv_heads is None:
         kv_heads = heads if heads % 3 else heads // 3
     head_width = width // heads
@@ -149,5 +143,5 @@ def llama(
     speeds = [rope_theta ** (-i / head_width) for i in range(0, head_width, 2)]
     body = Transformer(nn.Embedding(vocab_size, width), blocks, nn.RMSNorm(width, eps), speeds)
     model = Llama(body, None if tie_embeddings else nn.Linear(width, vocab_size, False), context)
-    choose_attention(model, attention)
+    transformer.choose_attention(model, attention)
     return model

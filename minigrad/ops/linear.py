@@ -8,15 +8,7 @@ import numpy as np
 from minigrad.backends import Array, Backend, Shape
 from minigrad.core import Op, Tensor, apply
 from minigrad.errors import ShapeError
-from minigrad.ops.arguments import (
-    RowByRow,
-    as_tensor,
-    broadcast,
-    check_input,
-    check_weights,
-    common_dtype,
-    operand,
-)
+from minigrad.ops import arguments
 
 
 class Matmul(Op):
@@ -41,7 +33,7 @@ class Matmul(Op):
 
 def matmul(x: Tensor, other: Any) -> Tensor:
     """x @ other. Each factor is stored for the other's gradient."""
-    other = operand(x, other)
+    other = arguments.operand(x, other)
     shape = getattr(other, "shape", ())
     if not (x.ndim and shape) or x.shape[-1] != shape[-2 if shape[1:] else 0]:
         raise ShapeError(
@@ -53,17 +45,19 @@ def matmul(x: Tensor, other: Any) -> Tensor:
     if other.ndim == 1:
         return (x @ other[:, None]).squeeze(-1)
     if x.shape[:-2] != shape[:-2]:
-        broadcast("multiply batches of", np.empty(x.shape[:-2], []), np.empty(shape[:-2], []))
-    dtype = common_dtype(x, other)
+        arguments.broadcast(
+            "multiply batches of", np.empty(x.shape[:-2], []), np.empty(shape[:-2], [])
+        )
+    dtype = arguments.common_dtype(x, other)
     return apply(Matmul(), x.to(dtype), other.to(dtype))
 
 
 def rmatmul(x: Tensor, other: Any) -> Tensor:
     """other @ x."""
-    return operand(x, other).matmul(x)
+    return arguments.operand(x, other).matmul(x)
 
 
-class Linear(RowByRow):
+class Linear(arguments.RowByRow):
     """x @ weight.T + bias, as one op so that the product is not kept beside the sum."""
 
     saves, only_for = ("x", "weight"), {"x": "weight", "weight": "x"}
@@ -88,7 +82,7 @@ def _table(x: Array) -> Array:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias. It stores its input."""
-    check_weights("linear", weight, bias, weight.ndim == 2, weight.shape[:1])
-    fits = as_tensor(x).shape[-1:] == weight.shape[1:]
-    check_input("linear", x, weight, fits, f"(..., {weight.shape[-1]})")
+    arguments.check_weights("linear", weight, bias, weight.ndim == 2, weight.shape[:1])
+    fits = arguments.as_tensor(x).shape[-1:] == weight.shape[1:]
+    arguments.check_input("linear", x, weight, fits, f"(..., {weight.shape[-1]})")
     return apply(Linear(), x, weight, bias)

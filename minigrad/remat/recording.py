@@ -9,20 +9,10 @@ from minigrad.backends import Array, Device, devices, mode
 from minigrad.backends.ledger import Allocation, allocation_of
 from minigrad.backends.meta import MetaBackend
 from minigrad.backends.probe import Cost, probe
-from minigrad.core import Op, Tensor
+from minigrad.core import Op, Tensor, replay
 from minigrad.core.backward import Seed
 from minigrad.core.graph import Node, ancestry, clock
 from minigrad.core.journal import Journal, note_tensor, open_journals
-from minigrad.core.replay import (
-    MISSING,
-    Dropped,
-    Given,
-    Recipe,
-    Segment,
-    Source,
-    materialise,
-    watched,
-)
 from minigrad.errors import GraphError
 from minigrad.ops.host import Handover
 from minigrad.ops.random import get_rng_state, set_rng_state
@@ -32,16 +22,16 @@ TINY = 64  # a result this many times smaller than what it reads is never worth 
 NOWHERE = Device("meta", MetaBackend())  # placeholders are on its ledger, which nobody watches
 
 
-class PlannedRecipe(Recipe):
+class PlannedRecipe(replay.Recipe):
     """Its results are there just while the plan holds them."""
 
     held: Sequence[Array] = ()
 
     def find(self, place: int) -> Array:
-        return self.held[place] if self.held else MISSING
+        return self.held[place] if self.held else replay.MISSING
 
 
-class Recorder(Segment):
+class Recorder(replay.Segment):
     """The scope inside `sublinear`. It runs no kernel: each op leaves a recipe and its cost."""
 
     def __init__(self, in_place: bool) -> None:
@@ -69,8 +59,12 @@ class Recorder(Segment):
         finally:
             open_journals.remove(self.journal)
 
-    def source_of(self, array: Array) -> Source:
-        return self.sources[id(array)][1] if id(array) in self.sources else watched(array, [array])
+    def source_of(self, array: Array) -> replay.Source:
+        return (
+            self.sources[id(array)][1]
+            if id(array) in self.sources
+            else replay.watched(array, [array])
+        )
 
     def run(self, op: Op, arrays: Sequence[Array], device: Device) -> tuple[Tensor, list[Array]]:
         if isinstance(op, Seed):
@@ -103,14 +97,16 @@ class Recorder(Segment):
         self.journal.unwritten.add(target)
         self.writes.add(len(self.rows))
         # A write is never replayed, so what it reads need not be watched.
-        sources = [self.source_of(a) if id(a) in self.sources else (Given([a]), 0) for a in arrays]
+        sources = [
+            self.source_of(a) if id(a) in self.sources else (replay.Given([a]), 0) for a in arrays
+        ]
         recipe = PlannedRecipe(op, sources, device, is_view=False)
         self._add_step(recipe, arrays, probe(op.forward, arrays, device.xp))
 
     def record(self, arrays: Sequence[Array], reader: str) -> Iterable[Array]:
         origin = -1 if self.origin is None else self.origin  # `apply` has just called `run`
         self.saves.append((origin, arrays))
-        return Dropped(list(map(self.source_of, arrays)), reader, self)
+        return replay.Dropped(list(map(self.source_of, arrays)), reader, self)
 
     def values_of(self, arrays: Iterable[Array]) -> tuple[Any, ...]:
         """The value that each array is, or views. None for what came from outside."""
@@ -186,6 +182,6 @@ class Recorder(Segment):
             if target in needed:
                 needed.update([number, *self.reads(self.inputs[number])])
         for recipe in (self.recipes[number] for number in sorted(needed)):
-            recipe.held = recipe.compute(materialise(recipe.inputs, "forward"), "forward")
+            recipe.held = recipe.compute(replay.materialise(recipe.inputs, "forward"), "forward")
         for x in constants:
-            (x._array,) = materialise([self.source_of(x._array)], "forward")
+            (x._array,) = replay.materialise([self.source_of(x._array)], "forward")

@@ -16,24 +16,11 @@ from matplotlib.ticker import MaxNLocator
 
 from minigrad.backends.sizes import format_size, parse_size
 from minigrad.memory.tape import Tape
-from minigrad.viz import layout
-from minigrad.viz.style import (
-    GREY,
-    INK,
-    PALETTE,
-    PHASES,
-    RED,
-    Figure,
-    add_key,
-    fill,
-    styled,
-    subplots,
-    unit_for,
-)
+from minigrad.viz import layout, style
 
 MAX_PANELS = 6
 COLUMNS = 1200  # more steps than a panel has pixels
-INITIALS = {phase: phase[0].upper() for phase in PHASES} | {"swap": "W"}
+INITIALS = {phase: phase[0].upper() for phase in style.PHASES} | {"swap": "W"}
 LETTER = 0.075  # the width of a letter of the small labels, in inches
 LABEL_BACKGROUND = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1}
 
@@ -67,10 +54,10 @@ class Panel:
         return ", ".join(words)
 
 
-@styled()
+@style.styled()
 def compare(
     tapes: Mapping[str, Tape], limit: int | str | None = None, rise: bool = False
-) -> Figure:
+) -> style.Figure:
     """Draw memory tapes side by side, on shared axes, and return the figure.
 
     The first tape is the yardstick: its peak is marked on the lower ones, and its forward pass is
@@ -90,7 +77,7 @@ def compare(
     panels = [Panel(tape, work, size, rise) for tape in tapes.values()]
     width = max(8.0, 2.7 * len(panels) + 1)
     spacing = ConstrainedLayoutEngine(h_pad=0.02, hspace=0, wspace=0.03, rect=(0, 0, 0.995, 0.985))
-    figure = Figure((width, 4.7), spacing)
+    figure = style.Figure((width, 4.7), spacing)
     axes = figure.subplots(
         3, len(panels), sharex=True, sharey="row", squeeze=False, height_ratios=[11, 1, 7]
     )
@@ -99,7 +86,7 @@ def compare(
     # A limit far above every peak would flatten the picture. The titles still say "fits".
     limits = [p.limit for p in panels if p.limit is not None and p.limit <= 3 * highest]
     top = max([highest, *limits])
-    unit, scale = unit_for(top)
+    unit, scale = style.unit_for(top)
     end = 1.02 * max(panel.times[-1] for panel in panels) or 1
     inches = (width - 0.9) / len(panels) / end  # for each unit of work
     tallest = max([1, *(bar.bottom + bar.life.bytes for p in panels for bar in p.bars)])
@@ -114,24 +101,28 @@ def compare(
     verdicts = any(panel.verdict() for panel in panels)
     for title, panel, (above, ribbon, below) in zip(tapes, panels, axes.T):
         above.set_title(str(title), fontweight="bold", pad=17 if verdicts else 6, parse_math=False)
-        colour = RED if panel.verdict().startswith("over") else GREY
+        colour = style.RED if panel.verdict().startswith("over") else style.GREY
         _note(above, panel.verdict(), (0.5, 1), "axes fraction", ha="center", color=colour, size=10)
         _draw_stack(above, panel, scale)
         _draw_peak(above, panel, panels[0], scale, end, inches)
         if panel.limit in limits:
             text = "limit " + re.sub(r"\.0+ ", " ", format_size(panel.limit))
             crowded = abs(panel.limit - panel.peak) < 0.15 * top and panel.peak_time > 0.45 * end
-            _draw_level(above, panel.limit / scale, text, RED, "--", "left" if crowded else "right")
+            _draw_level(
+                above, panel.limit / scale, text, style.RED, "--", "left" if crowded else "right"
+            )
         if panel is not panels[0] and _has_room_for_line(panels[0].peak, panel, top):
-            _draw_level(above, panels[0].peak / scale, f"peak of “{next(iter(tapes))}”", GREY, ":")
+            _draw_level(
+                above, panels[0].peak / scale, f"peak of “{next(iter(tapes))}”", style.GREY, ":"
+            )
         initials |= _draw_phases(ribbon, panel, inches)
         _draw_lifetimes(below, panel, tallest, inches)
 
-    key = ",  ".join(f"{INITIALS[phase]} {phase}" for phase in PHASES if phase in initials)
+    key = ",  ".join(f"{INITIALS[phase]} {phase}" for phase in style.PHASES if phase in initials)
     label = "work, in forward passes" + (f"      ({key})" if key else "")
     present = {layer for panel in panels for layer in panel.layers}
     points = 9 if len(present) < width - 0.5 else 8
-    add_key(figure, present, title=label, fontsize=points, borderpad=0.1, labelspacing=0.8)
+    style.add_key(figure, present, title=label, fontsize=points, borderpad=0.1, labelspacing=0.8)
     figure.align_ylabels(axes[:, 0])
     return figure
 
@@ -166,10 +157,12 @@ def _draw_stack(axes: Axes, panel: Panel, scale: int) -> None:
     low = np.broadcast_to(panel.floor, panel.total.shape)[ticks] / scale
     for layer, nbytes in panel.layers.items():
         high = low + nbytes[ticks] / scale
-        axes.fill_between(x, low, high, step="post", label=layer, antialiased=False, **fill(layer))
+        axes.fill_between(
+            x, low, high, step="post", label=layer, antialiased=False, **style.fill(layer)
+        )
         low = high
     if len(x) < COLUMNS / 4:  # with more steps than that, an outline would hide the top layer
-        axes.step(x, low, where="post", color=GREY, linewidth=0.4, linestyle="-")
+        axes.step(x, low, where="post", color=style.GREY, linewidth=0.4, linestyle="-")
     axes.tick_params(bottom=False)
 
 
@@ -182,8 +175,8 @@ def _draw_peak(
         change = f"×{ratio:.1f}" if ratio >= 2 else f"{ratio - 1:+.0%}".replace("-", "−")
         text += f" ({change})" if abs(ratio - 1) >= 0.005 else ""
     x, y = panel.peak_time, panel.peak / scale
-    axes.plot([x, x], [0, y], color=INK, linewidth=0.7, linestyle="-")
-    axes.plot(x, y, marker="o", markersize=4, color=INK, zorder=6)
+    axes.plot([x, x], [0, y], color=style.INK, linewidth=0.7, linestyle="-")
+    axes.plot(x, y, marker="o", markersize=4, color=style.INK, zorder=6)
     half = 0.65 * LETTER * len(text) / inches + 0.01 * end
     at = (min(max(x, half), end - half), y + 0.015 * axes.get_ylim()[1])
     _note(axes, text, at, "data", ha="center", size=10, weight="bold", bbox=LABEL_BACKGROUND)
@@ -206,10 +199,10 @@ def _draw_level(
 def _draw_phases(axes: Axes, panel: Panel, inches: float) -> set[str]:
     """Draw the ribbon. Returns the phases that had room for no more than an initial."""
     initials = set()
-    spans: dict[str, list[tuple[float, float]]] = {phase: [] for phase in PHASES}
+    spans: dict[str, list[tuple[float, float]]] = {phase: [] for phase in style.PHASES}
     for phase, start, stop in layout.runs(panel.tape):
         left, width = panel.times[start], panel.times[stop] - panel.times[start]
-        if phase not in PHASES:
+        if phase not in style.PHASES:
             continue
         spans[phase].append((left, width))
         room = width * inches / LETTER
@@ -217,7 +210,7 @@ def _draw_phases(axes: Axes, panel: Panel, inches: float) -> set[str]:
             text = phase if room >= len(phase) + 0.5 else INITIALS[phase]
             axes.text(left + width / 2, 0.47, text, ha="center", va="center", size=8.5)
             initials |= {phase} if text != phase else set()
-    for phase, colour in PHASES.items():
+    for phase, colour in style.PHASES.items():
         axes.broken_barh(spans[phase], (0, 1), facecolor=colour, linewidth=0)
     axes.set_ylim(0, 1)
     axes.set_axis_off()
@@ -246,12 +239,12 @@ def _draw_lifetimes(axes: Axes, panel: Panel, tallest: int, inches: float) -> No
                 _label_bar(
                     axes, life.op, layer, (left, right, room_ends), (bottom + top) / 2, inches
                 )
-        axes.add_collection(PolyCollection(boxes, label=layer, **fill(layer)), autolim=False)
+        axes.add_collection(PolyCollection(boxes, label=layer, **style.fill(layer)), autolim=False)
         if len(panel.bars) > 200:  # a bar thinner than a pixel would fade away without an outline
-            outline = {"facecolor": "none", "edgecolor": PALETTE[layer], "linewidth": 0.4}
+            outline = {"facecolor": "none", "edgecolor": style.PALETTE[layer], "linewidth": 0.4}
             usual = [box for box, bar in zip(boxes, bars) if bar.life.bytes >= mean / 4]
             axes.add_collection(PolyCollection(usual, **outline), autolim=False)  # type: ignore[arg-type]
-    axes.axvline(panel.peak_time, color=INK, linewidth=0.7, linestyle="-")
+    axes.axvline(panel.peak_time, color=style.INK, linewidth=0.7, linestyle="-")
     axes.spines["left"].set_visible(False)
 
 
@@ -266,7 +259,7 @@ def _label_bar(
     needed = LETTER * (len(op) + 1) / inches
     inside = right - left > needed
     if inside or room_ends - right > needed:
-        colour = "white" if inside and layer == "checkpoint" else INK
+        colour = "white" if inside and layer == "checkpoint" else style.INK
         x = (left if inside else right) + 0.04 / inches
         axes.text(x, y, op, size=8, va="center", color=colour, clip_on=True).set_in_layout(False)
 
@@ -274,8 +267,8 @@ def _label_bar(
 # The same buffers at their addresses: time across, and a rectangle for each
 
 
-@styled()
-def arenas(packings: Mapping[str, Any]) -> Figure:
+@style.styled()
+def arenas(packings: Mapping[str, Any]) -> style.Figure:
     """Draw packings side by side, and return the figure.
 
     Each is an `mg.Arena`, or a pair of lists: some lifetimes, and an offset for each.
@@ -291,23 +284,23 @@ def arenas(packings: Mapping[str, Any]) -> Figure:
     pairs = [p if isinstance(p, tuple) else (p.lifetimes, p.offsets) for p in packings.values()]
     placed = [list(zip(*pair, strict=True)) for pair in pairs]
     sizes = [max((at + life.bytes for life, at in buffers), default=0) for buffers in placed]
-    unit, scale = unit_for(max(sizes))
-    figure, grid = subplots(1, len(pairs), (8, 3.8), sharey=True, squeeze=False)
+    unit, scale = style.unit_for(max(sizes))
+    figure, grid = style.subplots(1, len(pairs), (8, 3.8), sharey=True, squeeze=False)
     for axes, title, buffers, size in zip(grid[0], packings, placed, sizes):
-        for layer in PALETTE:
+        for layer in style.PALETTE:
             boxes = [
                 layout.rectangle(life.born, life.freed, at / scale, (at + life.bytes) / scale)
                 for life, at in buffers
                 if layout.layer_of(life) == layer
             ]
-            axes.add_collection(PolyCollection(boxes, label=layer, **fill(layer)))
+            axes.add_collection(PolyCollection(boxes, label=layer, **style.fill(layer)))
             # Outlines part the neighbours, but would wipe out a buffer that is a pixel or two tall.
             tall = [box for box in boxes if box[2][1] - box[0][1] > max(sizes) / scale / 100]
             axes.add_collection(PolyCollection(tall, facecolor="none", edgecolor="white", lw=0.4))
-        axes.axhline(size / scale, color=INK, linewidth=0.8, linestyle="--")
+        axes.axhline(size / scale, color=style.INK, linewidth=0.8, linestyle="--")
         axes.set_title(f"{title}: {format_size(size)}".removeprefix(": "), parse_math=False)
         end = max((life.freed for life, _ in buffers), default=1)
         axes.set(xlim=(0, end), ylim=(0, 1.05 * max(1, *sizes) / scale), xlabel="time, in kernels")
     grid[0, 0].set_ylabel(f"offset in the arena ({unit})")
-    add_key(figure, {layout.layer_of(life) for buffers in placed for life, _ in buffers})
+    style.add_key(figure, {layout.layer_of(life) for buffers in placed for life, _ in buffers})
     return figure

@@ -10,18 +10,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.course.checking import Case, Exercise, Unexplained, Wrong, details
+from minigrad.course.checking import Case, Exercise, Unexplained, Wrong, details, values
 from minigrad.course.checking.memory import Run, Tap, expect_memory, measure
-from minigrad.course.checking.values import (
-    UNITS,
-    as_numbers,
-    close,
-    divisions,
-    expect,
-    expect_formula,
-    numbers,
-    ratio,
-)
 from minigrad.course.checking.watch import Endless
 from minigrad.course.checking.words import call, counted
 from minigrad.nn import functional as F
@@ -59,7 +49,7 @@ def _why_not_fixed_bytes(got: np.ndarray, right: np.ndarray, widths: list[int]) 
         "It adds up the widths. A layer's weight has inputs × outputs numbers.": sum(widths),
     }
     causes = {cause: 4 * count * arrays for cause, count in parameters.items()} | {
-        **{cause: factor * right for cause, factor in UNITS.items()},
+        **{cause: factor * right for cause, factor in values.UNITS.items()},
         "The gradients are missing, or else the weights: each optimizer is one array short.": (
             right - 4 * total
         ),
@@ -69,7 +59,7 @@ def _why_not_fixed_bytes(got: np.ndarray, right: np.ndarray, widths: list[int]) 
         "The biases have gradients and state too.": 4 * (weights * arrays + biases),
     }
     for cause, value in causes.items():
-        if close(got, value, 1e-9):
+        if values.close(got, value, 1e-9):
             return cause
     if not (got % (4 * total)).any():
         i = int(np.argmax(got != right))
@@ -79,7 +69,7 @@ def _why_not_fixed_bytes(got: np.ndarray, right: np.ndarray, widths: list[int]) 
             f"{got[i] / (4 * total):g} arrays of the parameters' size. There are {arrays[i]:g}, "
             "with the weights and their gradients."
         )
-    if (factor := ratio(got, right, 1e-9)) and not (got % (4 * arrays)).any():
+    if (factor := values.ratio(got, right, 1e-9)) and not (got % (4 * arrays)).any():
         return f"It counts {factor * total:.6g} parameters, but this model has {total}."
     return None
 
@@ -88,11 +78,13 @@ def _why_not_fixed_bytes(got: np.ndarray, right: np.ndarray, widths: list[int]) 
 def _(fixed_bytes: Any, case: Case) -> None:
     widths = case.rng.choice(range(3, 41), [4, 2, 5][case.index], replace=False).tolist()
     calls = [call("fixed_bytes", widths, name) for name in OPTIMIZERS]
-    got = np.array([as_numbers(c, fixed_bytes(widths, name)) for c, name in zip(calls, OPTIMIZERS)])
+    got = np.array(
+        [values.as_numbers(c, fixed_bytes(widths, name)) for c, name in zip(calls, OPTIMIZERS)]
+    )
     right = np.array([_measured_bytes(case, widths, name) for name in OPTIMIZERS], float)
     cause = _why_not_fixed_bytes(got, right, widths) if got.shape == right.shape else None
     for what, yours, due in zip(calls, got, right):
-        expect(what, yours, due, {cause: yours} if cause else {}, tolerance=0)
+        values.expect(what, yours, due, {cause: yours} if cause else {}, tolerance=0)
 
 
 evaluating = Exercise("3.2", "Evaluation that does not grow", answer="evaluate", watch=True)
@@ -123,7 +115,7 @@ def _(evaluate: Any, case: Case) -> None:
     def losses() -> list[mg.Tensor]:
         return [F.mse_loss(model(x), y) for x, y in batches]
 
-    plain = measure(lambda: numbers(losses()), [])
+    plain = measure(lambda: values.numbers(losses()), [])
     with mg.no_grad():
         target = measure(losses, [])
     yours, each = measure(lambda: evaluate(model, batches), []), plain.result
@@ -137,9 +129,9 @@ def _(evaluate: Any, case: Case) -> None:
         "The total is divided inside the loop, again and again.": each @ n ** np.arange(-n, 0.0),
     }
     sizes = {"the number of batches": n, "the rows of a batch": 512, "all the rows": 512 * n}
-    factors = divisions("the number of batches", sizes)
-    got = as_numbers("the loss", yours.result).squeeze()
-    expect("the loss", got, each.mean(), mistakes, factors=factors)
+    factors = values.divisions("the number of batches", sizes)
+    got = values.as_numbers("the loss", yours.result).squeeze()
+    values.expect("the loss", got, each.mean(), mistakes, factors=factors)
     advice = _why_evaluation_grows(case, yours, plain)
     expect_memory(case, yours, target, plain, advice, slack=1.5)
     if not all(p.requires_grad for p in model.parameters()):
@@ -192,7 +184,7 @@ def _slips_in_kept_bytes(right: Callable[..., int]) -> dict[str, Callable[..., A
 
     freed = "A Linear's output that only a ReLU reads is stored by neither, and is freed."
     return {
-        **{cause: plus(right, factor - 1) for cause, factor in UNITS.items()},
+        **{cause: plus(right, factor - 1) for cause, factor in values.UNITS.items()},
         "Only the final output is counted. Add up all that are kept.": each("L end", "R end"),
         "The batch is left out: that is for one row.": lambda *given: right(1, *given[1:]),
         f"That is every layer's output, or a ReLU's twice. {freed}": _counting(lambda *_: 1),
@@ -235,10 +227,10 @@ def _(kept_bytes: Any, case: Case) -> None:
     right = partial(_kept, case)
     rights = [right(*x) for x in inputs]
     try:
-        expect_formula(kept_bytes, inputs, rights, _slips_in_kept_bytes(right))
+        values.expect_formula(kept_bytes, inputs, rights, _slips_in_kept_bytes(right))
     except Unexplained as fault:
         for rule, x, due in zip(PATTERNS.values(), inputs, rights):
-            if not close(kept_bytes(*x), due, 0):
+            if not values.close(kept_bytes(*x), due, 0):
                 raise Unexplained(f"{fault} {rule}") from None
         raise
 
@@ -344,13 +336,13 @@ def _(find_largest_batch: Any, case: Case) -> None:
 
     what = f"the answer when {right} fits and {right + 1} does not"
     try:
-        got = as_numbers(what, find_largest_batch(step))
+        got = values.as_numbers(what, find_largest_batch(step))
     except Endless:
         if faults:
             raise faults[0] from None
         raise
-    if not close(got, right, 0):
+    if not values.close(got, right, 0):
         if faults:
             raise faults[0]
         cause = _why_not_largest(float(got), tried, right) if got.ndim == 0 else None
-        expect(what, got, right, {cause: got} if cause else {}, tolerance=0)
+        values.expect(what, got, right, {cause: got} if cause else {}, tolerance=0)

@@ -9,15 +9,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.course.checking import Case, Exercise, Wrong
+from minigrad.course.checking import Case, Exercise, Wrong, chains
 from minigrad.course.checking.audits import FAULTS, expect_audit
-from minigrad.course.checking.chains import (
-    chain,
-    describe_cuts,
-    expect_output,
-    segments,
-    why_unchecked,
-)
 from minigrad.course.checking.memory import (
     SUBLINEAR,
     Run,
@@ -74,17 +67,17 @@ def _given_checkpoint(case: Case) -> Callable[..., mg.Tensor]:
 
 
 def _why_not_each_block(case: Case, blocks: int) -> str:
-    whole = segments(case.events)
-    if cause := why_unchecked(whole):
+    whole = chains.segments(case.events)
+    if cause := chains.why_unchecked(whole):
         return cause
     if len(whole.inner) != blocks:
-        made = f"For {blocks} blocks you made {describe_cuts(whole.inner)}."
+        made = f"For {blocks} blocks you made {chains.describe_cuts(whole.inner)}."
         return f"{made} Make one checkpoint for each block."
     return ""
 
 
 def _blocks(case: Case, count: int, size: int) -> tuple[nn.Module, list[nn.Sequential], mg.Tensor]:
-    model, x = chain(case, count * size)
+    model, x = chains.chain(case, count * size)
     layers = list(model)
     return model, [nn.Sequential(*layers[i * size :][:size]) for i in range(count)], x
 
@@ -164,7 +157,7 @@ def _(run_residual: Any, case: Case) -> None:
             ),
             "It is the input. The results are never assigned to `x`.": x,
         }
-    expect_output(case, yours, plain, len(weights), mistakes)
+    chains.expect_output(case, yours, plain, len(weights), mistakes)
     if not close(yours.gradients, plain.gradients):
         _expect_own_blocks(run_residual, blocks, x)
     expect_gradients(yours, plain)
@@ -293,7 +286,7 @@ def _(penalised_loss: Any, case: Case) -> None:
             "and unpack the checkpoint's two results in the order in which they are returned."
         )
     mistakes = {} if close(yours.result, plain.result) else _slips_in_penalty(blocks, x)
-    expect_output(case, yours, plain, len(weights), mistakes)
+    chains.expect_output(case, yours, plain, len(weights), mistakes)
     expect_gradients(yours, plain)
     advice = _why_not_each_block(case, len(blocks)) or (
         "The activations that leave a checkpoint are all kept, since the penalties outside it "

@@ -9,17 +9,9 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import optim
-from minigrad.course.checking import Case, Exercise, Wrong
+from minigrad.course.checking import Case, Exercise, Wrong, values
 from minigrad.course.checking.memory import gradients
 from minigrad.course.checking.shares import why_no_gradient
-from minigrad.course.checking.values import (
-    as_numbers,
-    close,
-    expect,
-    expect_formula,
-    numbers,
-    unpack,
-)
 from minigrad.course.checking.words import show, times
 
 ceiling = Exercise("11.1", "The largest safe scale", answer="largest_scale", max_lines=500_000)
@@ -70,7 +62,7 @@ def _(largest_scale: Any, case: Case) -> None:
         scaled = case.rng.permutation([8000, largest, -case.integer(10, 900)])
         inputs.append((scaled / 2.0**power,))
         right.append(2.0**power)
-    expect_formula(largest_scale, inputs, right, _slips_in_scale(), 1e-4)
+    values.expect_formula(largest_scale, inputs, right, _slips_in_scale(), 1e-4)
 
 
 scaling = Exercise(
@@ -107,7 +99,7 @@ class Window:
 
     def weights(self) -> np.ndarray:
         """All four weights."""
-        return numbers(self.parameters).ravel()
+        return values.numbers(self.parameters).ravel()
 
     def expect_update(self, answer: Any, max_norm: float) -> None:
         """Raise `Wrong` unless the answer makes one right update and one scheduler step."""
@@ -135,14 +127,14 @@ class Window:
         mistakes[f"Only the last micro-batch is in it. {cause}"] = self.slopes[-1] / self.k
         if (steps := order.count("step")) > 1:
             raise Wrong(f"it steps {times(steps)}. A window has one update, at its end.")
-        is_known = any(close(moved, x, 2e-3) for x in (right, *mistakes.values()))
+        is_known = any(values.close(moved, x, 2e-3) for x in (right, *mistakes.values()))
         if order.count("clip") > 1 and not is_known:
             raise Wrong(
                 "it clips each parameter by itself, or inside the window. Clip once, when the sum "
                 "is complete and unscaled."
             )
-        expect("the update", moved, right, mistakes, tolerance=2e-3)
-        if not close(self.optimizer.param_groups[0]["lr"], lr / 2):
+        values.expect("the update", moved, right, mistakes, tolerance=2e-3)
+        if not values.close(self.optimizer.param_groups[0]["lr"], lr / 2):
             raise Wrong("the scheduler must advance once for each update.")
         self.expect_ending(scale, self.scale)
 
@@ -162,7 +154,7 @@ class Window:
         """Raise `Wrong` unless the gradients are cleared and the scale returned is `right`."""
         if gradients(self.parameters).any():
             raise Wrong("the gradients were not cleared, so they would spoil the next window.")
-        if not close(as_numbers("the scale returned", scale), right):
+        if not values.close(values.as_numbers("the scale returned", scale), right):
             due = "half of the scale after an overflow, and the scale as it is otherwise"
             raise Wrong(f"it returns {show(scale)}, not {show(right)}. Return {due}.")
 
@@ -228,12 +220,12 @@ def _(add_update: Any, case: Case) -> None:
     updates = (case.rng.uniform(0, 4e-4, (1000, 8)) * case.rng.choice([-1, 1], 8)).astype("f2")
     state = start.copy(), np.zeros(8, np.float16)
     for update in updates:
-        state = unpack(add_update(*state, update.copy()), "w", "leftover")
+        state = values.unpack(add_update(*state, update.copy()), "w", "leftover")
         if any(x.dtype != np.float16 for x in state):
             raise Wrong("both results must be float16. Nothing may be stored in float32.")
     right = start + updates.sum(axis=0, dtype=np.float64)
-    if not close(state[0], right, 2e-3):
+    if not values.close(state[0], right, 2e-3):
         fault = f"after 1,000 updates a weight is off by {np.abs(state[0] - right).max():.2g}."
-        if close(state[0], start, 0.02):
+        if values.close(state[0], start, 0.02):
             fault = "the weights have hardly moved: the updates were rounded away."
         raise Wrong(f"{fault} {_why_not_carried(add_update)}")

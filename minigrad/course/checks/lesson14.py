@@ -5,16 +5,8 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from minigrad.course.checking import Case, Exercise, Wrong, details
+from minigrad.course.checking import Case, Exercise, Wrong, details, memory
 from minigrad.course.checking.chains import NO_CHECKPOINT
-from minigrad.course.checking.memory import (
-    SUBLINEAR,
-    Run,
-    as_tensor,
-    expect_gradients,
-    measure,
-    measure_backward,
-)
 from minigrad.course.checking.values import as_numbers, close, expect, numbers, unpack
 from minigrad.course.checking.words import counted
 from minigrad.nn import functional as F
@@ -148,7 +140,7 @@ def _(causal_attention: Any, case: Case) -> None:
 def _(causal_attention: Any, case: Case) -> None:
     size, runs = 64, 8
     inputs = [case.normal(size * runs, 4) for _ in range(3)]
-    run = measure(lambda: causal_attention(*inputs, size), [])
+    run = memory.measure(lambda: causal_attention(*inputs, size), [])
     q, k, v = map(numbers, inputs)
     expect("the result", run.result, _mix(q, k, v, np.tri(len(q), dtype=bool), -np.inf))
     tile_bytes = 4 * size**2
@@ -167,10 +159,12 @@ def _(causal_attention: Any, case: Case) -> None:
         raise Wrong("large scores give nan. Subtract a running top, from -inf, before `exp`.")
 
 
-selective = Exercise("14.3", "Recompute only what is cheap", answer="gated_layer", forbid=SUBLINEAR)
+selective = Exercise(
+    "14.3", "Recompute only what is cheap", answer="gated_layer", forbid=memory.SUBLINEAR
+)
 
 
-def _why_not_selective(case: Case, yours: Run) -> str:
+def _why_not_selective(case: Case, yours: memory.Run) -> str:
     if not details(case.events, "checkpoint"):
         return NO_CHECKPOINT
     replayed = {kernel.op for kernel in yours.tape.kernels if kernel.phase == "recompute"}
@@ -191,14 +185,16 @@ def _(gated_layer: Any, case: Case) -> None:
     def plain(x: mg.Tensor, gate: mg.Tensor, up: mg.Tensor, down: mg.Tensor) -> mg.Tensor:
         return F.linear(F.gelu(F.linear(x, gate)) * F.linear(x, up), down)
 
-    def run(layer: Any) -> Run:
+    def run(layer: Any) -> memory.Run:
         def forward() -> mg.Tensor:
             x = inputs
             for weights in layers:
-                x = (x + as_tensor(layer(x, *weights))).tanh()
+                x = (x + memory.as_tensor(layer(x, *weights))).tanh()
             return x
 
-        return measure_backward(forward, [weight for weights in layers for weight in weights])
+        return memory.measure_backward(
+            forward, [weight for weights in layers for weight in weights]
+        )
 
     gate, up, down = layers[0]
     a, b = F.linear(inputs, gate), F.linear(inputs, up)
@@ -208,11 +204,11 @@ def _(gated_layer: Any, case: Case) -> None:
         "The GELU is missing.": F.linear(a * b, down),
         "The last linear layer is missing.": F.gelu(a) * b,
     }
-    got = as_tensor(gated_layer(inputs, gate, up, down))
+    got = memory.as_tensor(gated_layer(inputs, gate, up, down))
     expect("the forward value", got, plain(inputs, gate, up, down), mistakes)
     yours, right = run(gated_layer), run(plain)
     case.tapes = {"yours": yours.tape, "plain": right.tape}
-    expect_gradients(yours, right)
+    memory.expect_gradients(yours, right)
     if any(k.phase == "recompute" and k.op in ("linear", "matmul") for k in yours.tape.kernels):
         raise Wrong(
             "a matrix product was recomputed, because it is inside the checkpoint. Make the two "
@@ -241,7 +237,7 @@ def _(loss_and_gradients: Any, case: Case) -> None:
     labels = mg.tensor(case.rng.integers(512, size=rows))
     leaves = [t.detach().requires_grad_() for t in (x, table)]
     (right := F.cross_entropy(F.linear(*leaves), labels)).backward()
-    run = measure(lambda: loss_and_gradients(x, table, labels, size), [])
+    run = memory.measure(lambda: loss_and_gradients(x, table, labels, size), [])
     loss, grad_x, grad_table = unpack(run.result, "loss", "grad_x", "grad_table")
     undivided = "It is a sum over the rows. Divide by the number of all the rows."
     by_piece = "It is divided by a piece's rows. Divide by the number of all the rows."

@@ -6,15 +6,7 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from minigrad.course.checking import Case, Exercise, Wrong, details
-from minigrad.course.checking.memory import (
-    SUBLINEAR,
-    Run,
-    as_tensor,
-    expect_gradients,
-    expect_memory,
-    measure_backward,
-)
+from minigrad.course.checking import Case, Exercise, Wrong, details, memory
 from minigrad.course.checking.ranks import on_rank_0
 from minigrad.course.checking.values import close, expect, expect_formula, numbers
 from minigrad.course.checking.words import show
@@ -78,7 +70,7 @@ def _(floor_bytes: Any, case: Case) -> None:
 
 
 quantized = Exercise(
-    "15.2", "Frozen weights in one byte", answer="quantized_linear", forbid=SUBLINEAR
+    "15.2", "Frozen weights in one byte", answer="quantized_linear", forbid=memory.SUBLINEAR
 )
 
 
@@ -88,14 +80,14 @@ def _(quantized_linear: Any, case: Case) -> None:
     scales = [mg.tensor(case.rng.uniform(0.5, 2, (128, 1)).astype("f") / 1000) for _ in levels]
     inputs = case.normal(4, 128).requires_grad_()
 
-    def run(layer: Any) -> Run:
+    def run(layer: Any) -> memory.Run:
         def forward() -> mg.Tensor:
             x = inputs
             for weight in zip(levels, scales):
-                x = as_tensor(layer(x, *weight)).tanh()
+                x = memory.as_tensor(layer(x, *weight)).tanh()
             return x
 
-        return measure_backward(forward, [inputs])
+        return memory.measure_backward(forward, [inputs])
 
     def plain(x: mg.Tensor, levels: mg.Tensor, scale: mg.Tensor) -> mg.Tensor:
         return F.linear(x, levels.float() * scale)
@@ -107,7 +99,7 @@ def _(quantized_linear: Any, case: Case) -> None:
         "It divides by the scale. Multiply.": x @ (whole / scale).T,
         "The weight is not transposed: `F.linear(x, w)` is `x @ w.T`.": x @ (whole * scale),
     }
-    got = as_tensor(quantized_linear(inputs, levels[0], scales[0]))
+    got = memory.as_tensor(quantized_linear(inputs, levels[0], scales[0]))
     expect("the forward value", got, x @ (whole * scale).T, mistakes)
     yours, right = run(quantized_linear), run(plain)
     if any(yours.missing):
@@ -123,7 +115,7 @@ def _(quantized_linear: Any, case: Case) -> None:
             "Backward is `grad @ weight`, with no transpose.": numbers(grad) @ (whole * scale).T,
         }
         expect("the gradient of x", inputs.grad, numbers(grad) @ (whole * scale), mistakes)
-    expect_gradients(yours, right)
+    memory.expect_gradients(yours, right)
     advice = "Each layer's float32 weight is stored for backward. Make it again there instead."
     if details(case.events, "checkpoint"):
         advice = (
@@ -131,7 +123,7 @@ def _(quantized_linear: Any, case: Case) -> None:
             "stored. Both make it and use it inside."
         )
     target = run(lambda *arguments: mg.checkpoint(plain, *arguments))
-    expect_memory(case, yours, target, right, advice, slack=1.6, recompute=1)
+    memory.expect_memory(case, yours, target, right, advice, slack=1.6, recompute=1)
 
 
 clipping = Exercise("15.3", "Clipping a sharded gradient", answer="clip_shard")
