@@ -29,7 +29,7 @@ class Card(NamedTuple):
 
 
 with Path(__file__).with_name("cards.csv").open(newline="") as file:
-    CARDS = [Card(*row) for row in list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))[1:]]
+    CARDS = list(map(Card._make, list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))[1:]))
 
 
 def find_card(gpu: str | None, memory: float | str | None = None) -> Card:

@@ -82,7 +82,7 @@ def cases():
         (linear.Matmul(), images.swapaxes(1, 2), floats(40, 50)),
         (linear.Linear(), x.reshape(10, 100, 600), y[:600], row),
         (norms.LayerNorm(1e-5), x, row, row),
-        (norms.RmsNorm(1e-5), x, row),
+        (norms.RmsNorm(1e-5), x, row, 0),
         (norms.Moments(), images),
         (norms.BatchNorm(1e-5, True), images, channel, channel, channel, channel),
         (norms.BatchNorm(1e-5, True), x, row, row, row, row),
