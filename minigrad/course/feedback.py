@@ -47,7 +47,7 @@ def check(exercise: str, answer: Any) -> None:
         print("Put your code in place of `raise NotImplementedError()`, and run that cell again.")
     if mark.status == "not yet":
         print(f'For a hint, run hint("{found.id}").')
-    if mark.tapes and not is_tested:
+    if mark.tapes and "NBGRADER_EXECUTION" not in os.environ:
         _draw(mark.tapes)
 
 

@@ -38,7 +38,7 @@ def test_finite_differences(expression):
 
 def test_every_derivative_is_among_those_checked():
     seen = set()
-    with mode.using(autocast=True, wrap=lambda op: seen.add(type(op)) or op):
+    with mode.using(autocast=True, wrap=lambda op, device: seen.add(type(op)) or op):
         for expression in DIFFERENTIABLE:
             total(expression, leaves(mg, inputs_of(expression)))
     with_derivative = {op for op in builtin_ops() if op.backward is not mg.Op.backward}

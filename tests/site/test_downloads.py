@@ -20,7 +20,7 @@ REPOSITORY = "https://github.com/OWNER/NAME"  # what the fixture `published` bui
 
 def download(page, name, folder):
     with page.expect_download() as started:
-        page.get_by_role("link", name=name).click()
+        page.get_by_role("link", name=name).first.click()
     path = folder / started.value.suggested_filename
     started.value.save_as(path)
     return path
@@ -50,8 +50,9 @@ def test_the_wheel_installs_and_hands_out_the_notebooks_that_the_site_does(page,
         assert not [name for name in zipped.namelist() if "solutions" in name]
 
     page.goto(site + "notebooks/exercises/04_accumulation.html")
-    notebook = download(page, "Download this notebook", tmp_path)
-    assert notebook.read_bytes() == offered["minigrad-lessons/exercises/04_accumulation.ipynb"]
+    notebook = download(page, "Download my notebook", tmp_path)
+    blank = offered["minigrad-lessons/exercises/04_accumulation.ipynb"].decode()
+    assert nbformat.read(notebook, as_version=4) == nbformat.reads(blank, as_version=4)
 
 
 def test_a_lesson_is_downloaded_with_no_outputs(html):
@@ -86,7 +87,7 @@ def test_a_colab_link_leads_to_a_notebook_that_installs_the_wheel_beside_it(publ
     assert f"git push --force origin {branch}\n" in workflow and "book/_build/colab\n" in workflow
 
     notebooks = list((published / "colab").rglob("*.ipynb"))
-    assert published / "colab" / linked in notebooks and len(notebooks) == 32
+    assert published / "colab" / linked in notebooks and len(notebooks) == 33
     (wheel,) = (published / "colab").glob("*.whl")
     with zipfile.ZipFile(wheel) as zipped:
         metadata = zipped.read(next(n for n in zipped.namelist() if "METADATA" in n)).decode()

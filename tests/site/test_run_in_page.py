@@ -244,7 +244,8 @@ def test_a_page_that_cannot_run_code_says_how_to_run_locally(page, site, html, l
     page.goto((html / address(1)).as_uri() if lack == "web server" else site + address(1))
     expect(page.locator(".run-locally")).to_contain_text(re.compile(f"{lack}.*minigrad lab"))
     expect(page.locator(".run-cell")).to_have_count(0)
-    assert not page.faults
+    # From disk, a browser refuses the theme's preload of its fonts, and then loads them as usual.
+    assert not [fault for fault in page.faults if "Access to font at 'file:" not in fault]
 
 
 def test_a_browser_that_keeps_nothing_says_so(page, site):

@@ -59,6 +59,7 @@ def test_with_no_npm_the_book_builds_unless_the_runtime_is_required(tmp_path, re
         f"import sys; sys.path.append({str(tmp_path / 'book/_ext')!r})\n"
         "extensions, nb_execution_mode = ['myst_nb', 'run_in_page'], 'off'\n"
         f"root_doc, include_patterns = {FIRST!r}, [{FIRST + '.ipynb'!r}]\n"
+        "exercises_in_page = ['*']\n"
         "suppress_warnings = ['myst.xref_missing']\n"
     )
     command = [sys.executable, "-m", "sphinx", "-W", tmp_path, tmp_path / "out/html"]
