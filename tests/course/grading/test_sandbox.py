@@ -80,6 +80,8 @@ def test_no_other_notebook_is_copied_in(tmp_path):
 )
 def test_with_no_sandbox_to_be_had_nothing_is_run(command, cause, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sandbox, "python", lambda folder: command)
+    # With no real sandbox to hide it, tests/cuda would bring its sitecustomize.py along.
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if not each.endswith("cuda")])
     notebook = handed_in(2)
     notebook["cells"].insert(0, code(f"open({str(tmp_path / 'ran')!r}, 'w')"))
     path = save(notebook, tmp_path / "ana.ipynb")
