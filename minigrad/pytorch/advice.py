@@ -154,7 +154,7 @@ def advice_from(
     has_trainer &= way.max_recompute is None
     (need, tape), k = search.trial(way), job.batch // way.micro_batch
     card = f"taken to be {job.card.name} (compute capability {job.card.capability})"
-    loop = loop_for(job.model, way, k, job.precision, job.seen["count"])
+    loop = loop_for(job.model, way, k, job.precision, job.count(way.micro_batch))
     trainer = trainer_for(job.model, way, k, job.precision) if has_trainer else ""
     others = () if search.fits(way) else tuple(search.alternatives(sizes[0]))
     reserve = need - tape.peak

@@ -10,7 +10,7 @@ from minigrad.pytorch.copies import tensors_by_path
 
 LOOP = """\
 def count(batch):  # the terms that loss_fn takes the mean of
-    return {count}
+    {count}
 
 batches = iter(loader)  # micro-batches of {micro_batch}
 while window := list(itertools.islice(batches, {k})):
@@ -21,6 +21,7 @@ while window := list(itertools.islice(batches, {k})):
 {step}
     optimizer.zero_grad()
     window.clear()"""
+UNKNOWN_COUNT = 'raise NotImplementedError("return the number that loss_fn divides by")'
 TRAINER = """\
 arguments = transformers.TrainingArguments(
     per_device_train_batch_size={}, gradient_accumulation_steps={}, bf16={}, fp16={},
@@ -52,6 +53,7 @@ class Way(NamedTuple):
 
 def loop_for(model: Any, way: Way, k: int, precision: str, count: str) -> str:
     """A loop that weights each micro-batch by its count, and steps after a short window too."""
+    count = "return 1" if k == 1 and count == UNKNOWN_COUNT else count
     lines = [*_opening("itertools", model, way), "model.train()"]
     forward, step = "loss = loss_fn(model, batch)", "optimizer.step()"
     if way.max_recompute is not None:
@@ -81,19 +83,38 @@ def _opening(module: str, model: Any, way: Way) -> list[str]:
 
 def count_for(model: Any, batch: Any, loss: torch.Tensor) -> str:
     """Python for the terms in a batch's loss: the labels that are not padding, or the samples."""
-    tensors = dict(tensors_by_path(batch))
-    target, ignored = private.cross_entropy_behind(loss)
+    tensors, node = dict(tensors_by_path(batch)), _mean_behind(loss)
+    kind, target, ignored = node.name() if node else "", None, -100
+    if kind.startswith("Div") or kind.startswith("Nll") and private.class_weights(node) is not None:
+        return UNKNOWN_COUNT
     paths = [path for path, x in tensors.items() if x.dtype == torch.long]
-    is_shifted = generates(model) and not model.config.is_encoder_decoder
     found = [path for path in paths if "label" in path]
-    if target is not None and paths:
+    is_shifted = generates(model) and not model.config.is_encoder_decoder
+    if kind.startswith("Nll"):
+        target, ignored = private.labels_of(node)
+        found = found or paths
+    if not found or kind.startswith("Mean"):
+        return f"return len({next(iter(tensors), 'batch')})"
+    if target is not None:  # or else a checkpoint hides it
         storage = target.untyped_storage()
         read = [path for path in paths if tensors[path].untyped_storage() is storage]
-        found = read or found or paths
+        found = read or found
         is_shifted = (is_shifted and not read) or target.numel() < tensors[found[-1]].numel()
-    if not found:
-        return f"len({next(iter(tensors), 'batch')})"
-    return f"int(({found[-1]}{'[..., 1:]' * is_shifted} != {ignored}).sum())"
+    return f"return int(({found[-1]}{'[..., 1:]' * is_shifted} != {ignored}).sum())"
+
+
+def _mean_behind(loss: torch.Tensor) -> Any:
+    """The node that takes a loss's mean: a cross-entropy, a `mean`, or a sum ÷ a tensor."""
+    node: Any = loss.grad_fn
+    while node and (sources := [source for source, _ in node.next_functions if source]):
+        if private.gradient_slots(node)[0].shape:  # it is not one number
+            return None
+        by_tensor = any(isinstance(x, private.FakeTensor) for x in private.stored_by(node))
+        divides_a_sum = node.name().startswith("Div") and sources[0].name().startswith("Sum")
+        if node.name().startswith(("NllLoss", "Mean")) or divides_a_sum and by_tensor:
+            return node
+        node = sources[0]
+    return None
 
 
 def generates(model: Any) -> bool:

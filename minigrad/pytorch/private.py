@@ -33,6 +33,7 @@ running_node = torch._C._current_autograd_node
 next_node_number = torch._C._autograd._get_sequence_nr
 node_number = methodcaller("_sequence_nr")
 gradient_slots = attrgetter("_input_metadata")  # the shape and dtype of each that a node takes
+class_weights = attrgetter("_raw_saved_weight.data")  # of a cross-entropy's node, or None
 schema = attrgetter("_schema")
 GROUPED_MM = torch.ops.aten._grouped_mm.default
 READ_DEVICE = torch.ops.prim.device.default
@@ -78,15 +79,10 @@ def stored_by(node: Any) -> Iterator[torch.Tensor]:
                 yield slot.data
 
 
-def cross_entropy_behind(loss: torch.Tensor) -> tuple[torch.Tensor | None, int]:
-    """The labels and the `ignore_index` of the cross-entropy that a loss came from, if any."""
-    node: Any = loss.grad_fn
-    while node and node.next_functions:
-        if node.name().startswith("NllLoss"):
-            labels = (x for x in stored_by(node) if x.dtype == torch.long)
-            return next(labels, None), (node._saved_ignore_index + 2**63) % 2**64 - 2**63
-        node = node.next_functions[0][0]
-    return None, -100
+def labels_of(node: Any) -> tuple[torch.Tensor | None, int]:
+    """The labels that a cross-entropy's node stores, and its `ignore_index`."""
+    labels = (x for x in stored_by(node) if x.dtype == torch.long)
+    return next(labels, None), (node._saved_ignore_index + 2**63) % 2**64 - 2**63
 
 
 @cache

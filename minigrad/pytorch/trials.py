@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -40,7 +40,6 @@ class Job:
     precision: str
     card: Card
     one_at_a_time: bool = False  # whether to set the optimizer's `foreach=False`
-    seen: dict[str, str] = field(default_factory=dict)  # the first trial finds the loop's "count"
 
     def measure(self, way: Way) -> list[Tape]:
         """Two updates, in each of the cases that could differ."""
@@ -56,6 +55,14 @@ class Job:
         if not any(tape.peak_of("gradient") for tape in tapes):
             raise ValueError("The loss must depend on the model that `loss_fn` is given.")
         return tapes
+
+    def count(self, size: int) -> str:
+        """The body of the loop's `count`. A chunked loss would hide its labels, so turn it off."""
+        with shapes_only(self.card), torch.enable_grad(), _supposing((), set(), False):
+            model = save_memory(without_bytes(self.model).train(), None, False)
+            batch = batch_of(size, self.make_batch)
+            with self._autocast(), warnings.catch_warnings(action="ignore"):
+                return count_for(model, batch, self.loss_fn(model, batch))
 
     def floor(self) -> int:
         """The peak of the optimizer's step alone, which is quick to find."""
@@ -88,13 +95,15 @@ class Job:
         return tape
 
     def _backward(self, loss_fn: Callable, batch: Any) -> None:
-        with torch.autocast("cpu", getattr(torch, self.precision), self.precision != "float32"):
+        with self._autocast():
             loss = loss_fn(batch)
         if not (isinstance(loss, torch.Tensor) and loss.numel() == 1):
             raise ValueError("`loss_fn` must return the loss: a tensor of one number.")
-        self.seen.setdefault("count", count_for(self.model, batch, loss))
         if loss.requires_grad:  # or else every layer was skipped
             loss.backward()
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast("cpu", getattr(torch, self.precision), self.precision != "float32")
 
     def _copies(self) -> tuple[nn.Module, torch.optim.Optimizer]:
         twins: dict[int, Any] = {}

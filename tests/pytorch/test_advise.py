@@ -75,14 +75,24 @@ def ragged(pad, rows=(20, 60, 200, 512, 0, 7, 90)):
     return ids, ids.flip(1).masked_fill(torch.arange(512) >= torch.tensor(rows)[:, None], pad)
 
 
-def cross_entropy(model, ids, labels, pad=-100):
-    return F.cross_entropy(model(ids).flatten(0, 1), labels.flatten(), ignore_index=pad)
+def cross_entropy(model, ids, labels, pad=-100, **options):
+    return F.cross_entropy(model(ids).flatten(0, 1), labels.flatten(), ignore_index=pad, **options)
+
+
+def each_loss(model, batch):
+    return cross_entropy(model, *batch, reduction="none")
+
+
+def pair(x, y):
+    return x, y
 
 
 @pytest.mark.parametrize(
     ("pad", "pack", "loss_fn"),
     [
-        (-100, lambda x, y: (x, y), lambda m, b: cross_entropy(m, *b)),
+        (-100, pair, lambda m, b: cross_entropy(m, *b)),
+        (-100, pair, lambda m, b: 2 * each_loss(m, b).mean()),
+        (-100, pair, lambda m, b: cross_entropy(m, *b, label_smoothing=0.1)),
         (0, lambda x, y: (y, x), lambda m, b: cross_entropy(m, b[1], b[0], pad=0)),
         (0, lambda x, y: y, lambda m, b: cross_entropy(m, b[:, :-1], b[:, 1:], pad=0)),
         (
@@ -106,9 +116,34 @@ def test_the_loop_gives_the_whole_batchs_gradient_in_a_short_window_too(pad, pac
         optimizer.zero_grad()
         loss_fn(right, pack(x[window], y[window])).backward()
         optimizer.step()
-    loader = (pack(*pair) for pair in zip(x.split(size), y.split(size)))
+    loader = map(pack, x.split(size), y.split(size))
     run_for_real(advice, model, loader, loss_fn, lambda p: torch.optim.SGD(p, lr=1))
     torch.testing.assert_close(model.state_dict(), right.state_dict())
+
+
+CLASS_WEIGHTS = torch.linspace(0.1, 2, 4096)
+
+
+@pytest.mark.parametrize("is_chunked", [False, True])
+@pytest.mark.parametrize(
+    ("loss_fn", "is_known"),
+    [
+        (lambda m, b: cross_entropy(m, *b, weight=CLASS_WEIGHTS), False),
+        (lambda m, b: ((b[1] > 5).flatten() * each_loss(m, b)).sum() / (b[1] > 5).sum(), False),
+        (lambda m, b: (m(b[0])[..., 0] * (b[1] > 5)).sum() / (b[1] > 5).sum() / 2, False),
+        (lambda m, b: cross_entropy(m, *b), True),
+        (lambda m, b: cross_entropy(m, *b, reduction="sum") / (b[1] >= 0).sum(), True),
+    ],
+)
+def test_the_loop_does_not_guess_what_a_loss_divides_by(loss_fn, is_known, is_chunked):
+    model, (x, y) = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 4096)), ragged(-100)
+    model = mgt.save_memory(model, None) if is_chunked else model
+    batches = lambda n: (x[:n].repeat(1, 2), y[:n].repeat(1, 2))  # noqa: E731
+    whole = advise(model, loss_fn, batches, memory="1 GiB", batch=2)
+    halves = advise(model, loss_fn, batches, memory=whole.tape.peak - 1, batch=2)
+    assert (whole.k, halves.k) == (1, 2) and "raise" not in whole.loop
+    assert ("raise NotImplementedError" not in halves.loop) == is_known
+    assert ("!= -100" in halves.loop) == is_known
 
 
 def test_a_model_in_eval_mode_is_sized_and_run_in_training_mode():
