@@ -134,7 +134,8 @@ class Moment:
             for part, attributes in self.attributes.items():
                 undo.callback(object.__setattr__, part, "__dict__", vars(part))
                 buffers = {name: self.copy_of(x) for name, x in attributes["_buffers"].items()}
-                object.__setattr__(part, "__dict__", attributes | {"_buffers": buffers})
+                lists = {name: x.copy() for name, x in own(attributes) if type(x) in (list, dict)}
+                object.__setattr__(part, "__dict__", attributes | lists | {"_buffers": buffers})
             for get, put, state in self.streams:
                 undo.callback(put, get())
                 put(state)
@@ -214,6 +215,11 @@ def has_cache(arguments: Any) -> bool:
     """Whether one is an object that a block adds to, as it does to a `transformers.Cache`."""
     leaves = private.tree_leaves(arguments)
     return any(hasattr(x, "update") and not isinstance(x, Mapping | nn.Module) for x in leaves)
+
+
+def own(attributes: dict[str, Any]) -> list[tuple[str, Any]]:
+    """A module's attributes, less those that PyTorch gives to every module."""
+    return [(name, x) for name, x in attributes.items() if name not in nn.Module.__annotations__]
 
 
 def _attributes_of(module: nn.Module) -> dict[str, Any]:

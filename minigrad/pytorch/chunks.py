@@ -1,7 +1,6 @@
 """Running the layers that treat each token alone, the output layer and MLPs, a chunk at a time."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,11 +9,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
-from torch.utils.hooks import RemovableHandle
 
 from minigrad.errors import GraphError
 from minigrad.pytorch import ops, private
-from minigrad.pytorch.checkpoints import Moment, Treated, warn
+from minigrad.pytorch.checkpoints import Moment, Treated, first_tensor, own, warn
 
 ROWS, ELEMENTS = 512, 2**20  # a chunk of logits has at least this many of each
 ABOUT = "shape size dim ndim numel __len__ dtype is_floating_point device is_cuda layout "
@@ -81,19 +79,23 @@ class Deferred(torch.Tensor):
     hidden: torch.Tensor
     finish: Callable[[torch.Tensor], torch.Tensor]
     sample: torch.Tensor
-    hooks: OrderedDict
     whole: Any = None
+    is_bypassed = False  # whether some use sends its gradient straight to the layer
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        x, kwargs = args[0] if args else None, kwargs or {}
+        x: Any = args[0] if args else None
+        kwargs = kwargs or {}
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         with private.without_subclasses():
             if isinstance(x, cls) and x.whole is None:
-                if name in ABOUT.split():
+                if name in ABOUT.split() or name == "register_hook" and _is_fsdps(args[1]):
                     return func(*args, **kwargs)
                 if (result := x.put_off(func, name, args[1:], kwargs)) is not None:
+                    x.is_bypassed = True
                     return result
+            if name in ("register_hook", "retain_grad") and x.is_bypassed:
+                raise GraphError(f"The gradient of the whole logits is never made. {TURN_OFF}")
             args, kwargs = private.tree_map_only(cls, lambda x: x.make_whole(name), (args, kwargs))
         return func(*args, **kwargs)
 
@@ -103,14 +105,8 @@ class Deferred(torch.Tensor):
 
     def put_off(self, func: Any, name: str, args: tuple, kwargs: dict) -> Any:
         """The result of `func(self, ...)`, or None if that needs the whole logits."""
-        if name == "register_hook":  # FSDP does so to every output, used or not
-            handle = RemovableHandle(self.hooks)
-            self.hooks[handle.id] = args[0]
-            return handle
-        if name == "retain_grad":
-            raise GraphError(f"The gradient of the whole logits is never made. {TURN_OFF}")
         others = list(ops.tensors_in((args, tuple(kwargs.values()))))
-        if self.hooks or "out" in kwargs or any(isinstance(x, Deferred) for x in others):
+        if "out" in kwargs or any(isinstance(x, Deferred) for x in others):
             return None
         is_usual = kwargs.get("size_average") is None and kwargs.get("reduce") is None
         if func is F.cross_entropy and is_usual and self.ndim == 2 and self.requires_grad:
@@ -165,8 +161,6 @@ class Deferred(torch.Tensor):
             with torch.inference_mode(False), torch.set_grad_enabled(self.requires_grad):
                 self.whole = _Tie.apply(self.finish(self.hidden), self)
             self.head.wholes.append((self.whole, private.version(self.whole)))
-            for hook in self.hooks.values():
-                self.whole.register_hook(hook)
         return self.whole
 
 
@@ -181,7 +175,7 @@ class _Defer(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         shape = *hidden.shape[:-1], sample.shape[-1]
         x = private.tensor_with_no_bytes(Deferred, shape, dtype=sample.dtype, device=sample.device)
-        x.head, x.hidden, x.finish, x.sample, x.hooks = head, hidden, finish, sample, OrderedDict()
+        x.head, x.hidden, x.finish, x.sample = head, hidden, finish, sample
         return x
 
     @staticmethod
@@ -201,6 +195,11 @@ class _Tie(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         return gradient, None
+
+
+def _is_fsdps(hook: Any) -> bool:
+    """FSDP hooks every output, used or not, only to learn when backward begins."""
+    return getattr(hook, "func", hook).__module__.startswith("torch.distributed")
 
 
 def _spares_last_axis(index: Any, ndim: int) -> bool:
@@ -251,8 +250,8 @@ class ChunkedMLP(Treated):
 
 def _has_state(mlp: nn.Module) -> bool:
     """Whether it holds a tensor that is no weight, which might belong to the whole batch."""
-    attributes = (value for part in mlp.modules() for value in vars(part).values())
-    return any(isinstance(x, torch.Tensor) for x in (*attributes, *mlp.buffers()))
+    attributes = [own(vars(part)) for part in mlp.modules()]
+    return first_tensor([attributes, *mlp.buffers()]) is not None
 
 
 @torch.no_grad()

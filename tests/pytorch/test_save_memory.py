@@ -230,6 +230,12 @@ def hooked(z):
     return rows_loss(z)
 
 
+def by_its_gradient(z):
+    z.retain_grad()
+    rows_loss(z).backward(retain_graph=True)
+    return (z * z.grad.clone()).sum()
+
+
 def read_first(z):
     with torch.inference_mode():
         z.argmax(-1).tolist()
@@ -241,6 +247,7 @@ def read_first(z):
     [
         ban_a_word,
         hooked,
+        by_its_gradient,
         read_first,
         lambda z: rows_loss(z[..., torch.arange(WORDS).flip(0)]),
         lambda z: rows_loss(z[:, :, :100]),
@@ -309,7 +316,14 @@ def change_the_base(z):
 
 
 @pytest.mark.parametrize(
-    "loss_of", [change_the_base, lambda z: rows_loss(Reverse.apply(z)), lambda z: z.retain_grad()]
+    "loss_of",
+    [
+        change_the_base,
+        lambda z: rows_loss(Reverse.apply(z)),
+        lambda z: (rows_loss(z), z.retain_grad()),
+        lambda z: (rows_loss(z), z.register_hook(print)),
+        lambda z: (z.flatten(0, 1), z.register_hook(print)),
+    ],
 )
 def test_what_would_be_wrong_raises(loss_of):
     with pytest.raises(mg.GraphError, match="chunk_loss=False"):
@@ -350,16 +364,34 @@ def test_an_mlp_that_may_mix_tokens_is_left_whole_and_named(middle):
 
 class Stash(nn.Module):
     def forward(self, h):
-        self.seen = h
+        self.seen = [h]
         return h
 
 
-def test_an_mlp_that_keeps_its_activations_is_left_whole_and_named():
+class Collect(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def forward(self, h):
+        self.seen.append(h)
+        return h
+
+
+def test_a_blocks_own_list_grows_only_once():
+    model = GPT(depth=2)
+    model.blocks[1].mlp = OddMLP(Collect())
+    next_token_loss(mgt.save_memory(model), text()).backward()
+    assert len(model.blocks[1].mlp.middle.seen) == 1
+
+
+@pytest.mark.parametrize("keeper", [Stash, Collect])
+def test_an_mlp_that_keeps_its_activations_is_left_whole_and_named(keeper):
     def loss_fn(model, tokens):
-        return next_token_loss(model, tokens) + model.blocks[1].mlp.middle.seen.abs().mean()
+        return next_token_loss(model, tokens) + model.blocks[1].mlp.middle.seen[0].abs().mean()
 
     model = GPT(depth=2)
-    model.blocks[1].mlp = OddMLP(Stash())
+    model.blocks[1].mlp = OddMLP(keeper())
     with pytest.warns(UserWarning, match="leaves OddMLP as it is"):
         assert_alike(model, loss_fn, text(), chunk_mlp=True)
 
