@@ -1,5 +1,6 @@
 """`minigrad tape`, on scripts that know nothing of it."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from beside import WIDTH
 
 if __name__ == "__main__":
     print(sys.argv)
-    os.chdir("..")
+    os.chdir("code")
     model = torch.nn.Sequential(torch.nn.Linear(WIDTH, WIDTH), torch.nn.Linear(WIDTH, 1024))
     optimizers = [torch.optim.AdamW(layer.parameters()) for layer in model]
     for update in range(100):
@@ -26,8 +27,8 @@ if __name__ == "__main__":
             loss.backward()
             for optimizer in optimizers:
                 optimizer.step()
-        except Exception:
-            continue
+        except BaseException:
+            open("weights", "w").write("barely trained")
 """
 
 
@@ -48,8 +49,10 @@ def tape(tmp_path, monkeypatch, capsys):
 
 def test_it_stops_at_the_second_update_and_names_the_peak_and_the_cure(tape, tmp_path):
     arguments = ["--", "--output", "mine", "-h", "two words"]
-    status, out, _ = tape(TRAIN, *arguments)
-    assert status == 0 and str(["code/train.py", *arguments]) in out
+    Path("code/train.py").write_text(TRAIN)
+    command = [sys.executable, "-m", "minigrad.course", "tape", "code/train.py", *arguments]
+    out = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert str(["code/train.py", *arguments]) in out and not Path("code/weights").exists()
     assert "update 1" in out and "update 2" not in out
     assert "Peak 16." in out and "To shrink the logits" in out  # four copies of 4 MiB
     assert "log_softmax" in (tmp_path / "memory_tape.html").read_text(encoding="utf-8")
@@ -81,3 +84,5 @@ def test_its_exit_status_stays_too(tape):
 def test_nothing_to_record_is_named(tape, capsys):
     assert "made no PyTorch tensor" in tape("print(1)")[2]
     assert main(["tape", "missing.py"]) == 1 and "no file missing.py" in capsys.readouterr().err
+    for output in "nowhere/x.html", "x.png":
+        assert "cannot write" in tape("raise SystemExit(3)", options=["--output", output])[2]

@@ -82,12 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
     add("--gpu", metavar="NAME", help="such as T4 or 4090 (default: by --memory, or the one here)")
     add("--memory", metavar="SIZE", help="the card's memory, such as 16GiB")
-    add(
-        "--tokens",
-        type=_at_least(2),
-        metavar="N",
-        help="in a sequence (default: the most that fit)",
-    )
+    add("--tokens", type=_at_least(2), metavar="N", help="in a sequence (default: all that fit)")
     add("--batch", type=_at_least(1), default=1, metavar="N", help="sequences in each update")
     add("--lora", type=_at_least(1), metavar="RANK", help="freeze the weights, and train adapters")
     add("--lora-modules", nargs="+", metavar="NAME", help="or all-linear (default: PEFT's choice)")

@@ -15,20 +15,20 @@ from minigrad.pytorch.wording import CURES, parts_of_peak
 OUT_OF_MEMORY = "out of memory", "can't allocate memory", "not enough memory"  # PyTorch's words
 
 
-class Enough(BaseException):
-    """Ends the script. As with Ctrl-C, `except Exception` does not catch it."""
-
-
 def run(script: str, arguments: list[str], output: Path) -> int:
     """Return the exit status: 0, or 1 if the script failed."""
     if not Path(script).is_file():
         raise ValueError(f"there is no file {script}. Give the path of a Python script.")
     output, updated = output.resolve(), set()  # the script may change the folder
+    if output.suffix.lower() not in (".html", ".json") or not output.parent.is_dir():
+        raise ValueError(f"cannot write {output}. Name an .html or .json in a folder that exists.")
 
     def stop_at_second_update(optimizer: Any, *call: Any) -> None:
         """The first makes the optimizer's state, so only the second shows the usual peak."""
         if optimizer in updated:
-            raise Enough
+            tape.__exit__()
+            report(tape, "The script was stopped after its second update.", output)
+            os._exit(0)  # an exception would let a `finally` block save over trained weights
         updated.add(optimizer)
 
     sys.argv = [script, *arguments]
@@ -37,8 +37,6 @@ def run(script: str, arguments: list[str], output: Path) -> int:
     try:
         with MemoryTape() as tape, register_optimizer_step_post_hook(stop_at_second_update):
             runpy.run_path(script, run_name="__main__")
-    except Enough:
-        ending = "The script was stopped after its second update."
     except SystemExit as error:
         if error.code or len(tape.kernels) == 1:  # it failed, or it only printed its help
             raise
@@ -53,9 +51,14 @@ def run(script: str, arguments: list[str], output: Path) -> int:
 
     if not tape.peak:
         raise ValueError(f"{script} made no PyTorch tensor in this process, so there is no tape.")
+    report(tape, ending, output)
+    return status
+
+
+def report(tape: MemoryTape, ending: str, output: Path) -> None:
+    """Print the peak and its cure, and save the tape."""
     largest = next(iter(parts_of_peak(tape)))
     print(f"\n{ending}\n{tape.explain()}")
     print(f"To shrink the {largest.removeprefix('the ')}, {CURES[largest]}.")
     tape.save(output)
-    print(f"The whole tape is in {output}")
-    return status
+    print(f"The whole tape is in {output}", flush=True)
