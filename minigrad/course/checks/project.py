@@ -145,6 +145,8 @@ def _try_op(name: str, ops: Any, case: Case) -> None:
         expect(what, shares[i], slopes @ np.ravel(g), slips, factors=factors)
     known = {*shown, *map(id, [*inputs, result, SIGNS])}
     for array in inspect.getclosurevars(derivative).nonlocals.values():
+        is_needless = name == "dropout" and array is inputs[0]
+        _need(not is_needless, "its derivative names `x`, and so stores it. Use only the mask.")
         is_unseen = isinstance(array, np.ndarray) and array.base is None and id(array) not in known
         _need(not is_unseen, "its derivative stores an array that `meter` was never shown.")
 
@@ -162,10 +164,11 @@ def _(new_var: Any, case: Case) -> None:
         return (a - scale * b).sum(), np.negative
 
     with _beside(new_var) as shown:
-        x, w = new_var(np.array([1.0, n := case.integer(2, 9)])), new_var(np.ones(2))
+        x, w = new_var(np.array([1.0, n := case.integer(2, 9)])), new_var(ones := np.ones(2))
         y = x.apply(op, w, scale=3)
     _need(type(y) is type(x), "`apply` must return a new `Var`.")
     expect("the result", y.data, n - 5, {"The op did not get its settings.": n - 1})
+    _need(w.data is ones, "`Var` copies its array. Use `xp.asarray`, which does not.")
     _need(id(x.data) in shown and id(y.data) in shown, "`meter` must watch `.data`.")
     _need(len({x.node, w.node, y.node}) == 3, "two values share a node. Make a new one for each.")
     is_right = y.node.sources in ([x.node, w.node], (x.node, w.node))
