@@ -1,5 +1,6 @@
 """What can go wrong. Each is a RuntimeError, as in PyTorch; each message names the fix."""
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,16 @@ def how_to_install(extra: str) -> str:
         return f"Run `%{install}` in a cell, and restart the kernel."
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     return f"Run `{python} -m {install}`."
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional package, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        name = module.partition(".")[0]
+        message = f"This needs the package {name}. {how_to_install(extra)}"
+        raise ModuleNotFoundError(message, name=name) from error
 
 
 def missing(owner: str) -> Callable[[str], Any]:

@@ -1,11 +1,10 @@
 """The 16-bit floats. NumPy has float16, and gets bfloat16 from the optional package `ml_dtypes`."""
 
-from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
 
-from minigrad.errors import how_to_install
+from minigrad.errors import require
 
 HAS_BFLOAT16 = find_spec("ml_dtypes") is not None
 FLOATS = "fV"  # the values of `dtype.kind` for floats. NumPy gives "V" to a dtype from outside.
@@ -23,6 +22,4 @@ def is_real(dtype: np.dtype) -> bool:
 
 def bfloat16() -> np.dtype:
     """The dtype. NumPy knows it by name only after the first call, which imports the package."""
-    if not HAS_BFLOAT16:
-        raise ImportError(f"bfloat16 needs the package ml_dtypes. {how_to_install('weights')}")
-    return np.dtype(import_module("ml_dtypes").bfloat16)
+    return np.dtype(require("ml_dtypes", "weights").bfloat16)

@@ -11,7 +11,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.errors import how_to_install
+from minigrad.errors import require
 
 __all__ = ["Digits", "load_digits"]
 
@@ -72,14 +72,7 @@ class Digits:
 
 def load_digits(images: bool = False) -> Digits:
     """The digits, always split the same way: as rows of 64 pixels, or as (1, 8, 8) `images`."""
-    try:
-        from sklearn import datasets
-    except ImportError as error:
-        raise ModuleNotFoundError(
-            f"The digits come with scikit-learn. {how_to_install('course')}",
-            name="sklearn",
-        ) from error
-    pixels, labels = datasets.load_digits(return_X_y=True)
+    pixels, labels = require("sklearn.datasets", "course").load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(labels))
     x, y = (pixels[order] / 16).astype(np.float32), labels[order].astype(np.int64)
     x = x.reshape(-1, 1, 8, 8) if images else x

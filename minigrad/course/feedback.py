@@ -107,10 +107,6 @@ def _draw(tapes: dict[str, Any]) -> None:
     ipython = sys.modules.get("IPython")
     if ipython is None or ipython.get_ipython() is None:
         return
-    import matplotlib.pyplot as plt
-
     from minigrad import viz
 
-    figure = viz.compare(tapes, rise=True)
-    ipython.display.display(figure)
-    plt.close(figure)
+    ipython.display.display(viz.compare(tapes, rise=True))

@@ -9,11 +9,12 @@ import numpy as np
 from minigrad.backends import FLOATS
 from minigrad.backends.devices import device
 from minigrad.core import Tensor
+from minigrad.errors import require
 from minigrad.models.configs import build
 from minigrad.models.decoder import GPT
 from minigrad.models.transformer import choose_attention
 from minigrad.ops.logic import equal
-from minigrad.storage.weights import load, require
+from minigrad.storage.weights import load
 
 TABLES = "transformer.wte.weight", "model.embed_tokens.weight"
 DERIVED = ".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq"  # in old files; never trained

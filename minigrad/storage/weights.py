@@ -1,6 +1,5 @@
 """States on disk, in the safetensors format: PyTorch reads it too, and loading runs no code."""
 
-import importlib
 import json
 import os
 from collections.abc import Mapping
@@ -9,20 +8,10 @@ from typing import Any
 
 from minigrad.backends import Device, dtypes
 from minigrad.core import Tensor
-from minigrad.errors import how_to_install
+from minigrad.errors import require
 from minigrad.memory.files import draft_of
 from minigrad.ops.host import upload
 from minigrad.storage import nested
-
-
-def require(module: str, extra: str) -> Any:
-    """Import an optional package, or say how to get it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(
-            f"This needs the package {module.partition('.')[0]}. {how_to_install(extra)}"
-        ) from error
 
 
 def save(state_dict: Mapping[str, Any], path: str | os.PathLike[str]) -> None:

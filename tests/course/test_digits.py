@@ -56,6 +56,6 @@ def test_a_batch_that_cannot_be_made_is_refused(digits, size):
 
 
 def test_without_scikit_learn_it_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "sklearn", None)
+    monkeypatch.setitem(sys.modules, "sklearn.datasets", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "minigrad-course\[course\]"'):
         load_digits()
