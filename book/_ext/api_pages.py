@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from sphinx.application import Sphinx
+from sphinx.ext.autodoc.mock import _MockObject, mock
 from sphinx.util import logging
 
 from minigrad import Tensor
@@ -96,7 +97,11 @@ def write_pages(app: Sphinx, config: Any) -> None:
     missing = ", ".join(name for name in vars(Tensor) if not hasattr(Tensor, name))
     tensor_page = TENSOR_PAGE.format(missing=missing)
     (folder / "minigrad.Tensor.rst").write_text(tensor_page, encoding="utf-8")
-    for title, module in public_modules(config.api_roots).items():
+    # A stand-in for PyTorch spares a download of gigabytes. Annotations need it to take a `|`.
+    _MockObject.__or__ = _MockObject.__ror__ = lambda self, other: self
+    with mock(["torch"]):
+        modules = public_modules(config.api_roots)
+    for title, module in modules.items():
         (folder / f"{title}.rst").write_text(page(title, module), encoding="utf-8")
 
 
