@@ -43,9 +43,9 @@ def test_lab_opens_jupyterlab_on_the_folder(tmp_path):
             stderr=output,
         )
     try:
-        wait_until(lambda: "/lab?token=" in log.read_text(), server, log)
+        wait_until(lambda: list(runtime.glob("jpserver-*-open.html")), server, log)  # written last
         about = json.loads(next(runtime.glob("jpserver-*.json")).read_text())
-        wait_until(lambda: is_listening(about["port"]), server, log)  # it prints its address first
+        wait_until(lambda: is_listening(about["port"]), server, log)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         address = f"{about['url']}api/contents?token={about['token']}"
         with direct.open(address, timeout=PATIENCE) as reply:
