@@ -50,7 +50,7 @@ book: .venv/has-book ## Build the site into book/_build/html, with warnings as e
 		--all -W --keep-going
 
 test-book: book .venv/has-course .venv/has-test .venv/has-dev ## The site, in Chromium
-	$(BIN)/pytest -q tests/site --site
+	$(PYTEST) tests/site --site --dist loadfile
 
 lint: .venv/has-dev ## ruff on all code, and mypy on the package
 	$(BIN)/ruff check .

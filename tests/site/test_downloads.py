@@ -102,7 +102,8 @@ def test_a_colab_link_leads_to_a_notebook_that_installs_the_wheel_beside_it(publ
         assert f"Name: {wanted.name}\n" in metadata
         assert all(f"Provides-Extra: {extra}\n" in metadata for extra in wanted.extras)
         is_lesson = path.parent.name != "exercises"
-        assert (notebook.metadata.get("accelerator") == "GPU") == is_lesson
+        uses_a_gpu = is_lesson or path.name == "17_project.ipynb"
+        assert (notebook.metadata.get("accelerator") == "GPU") == uses_a_gpu
         assert ("mpi" in wanted.extras) == (is_lesson and path.name[:2] in ("12", "15"))
         assert ("pytorch" in wanted.extras) == path.name.startswith("16")
 
