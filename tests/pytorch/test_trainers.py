@@ -1,5 +1,8 @@
 """`save_memory` in the trainers that people use, on padded batches of varying length."""
 
+import os
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -11,7 +14,6 @@ from torch_gpt import GPT, WORDS, assert_same_step, next_token_loss, step, text
 
 from minigrad import GraphError
 from minigrad import pytorch as mgt
-from minigrad.course.commands.cli import main
 
 accelerate, bitsandbytes, lightning, peft, transformers = map(
     pytest.importorskip, ["accelerate", "bitsandbytes", "lightning", "peft", "transformers"]
@@ -197,15 +199,14 @@ def test_ddp_and_fsdp2_on_two_ranks_match_one_eager_process(tmp_path, monkeypatc
     torch.multiprocessing.spawn(on_one_rank, (tmp_path,), nprocs=2)
 
 
-def test_minigrad_tape_on_a_script_that_uses_trainer(tmp_path, monkeypatch, capsys):
+def test_minigrad_tape_on_a_script_that_uses_trainer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.argv", [])
-    monkeypatch.syspath_prepend(Path(__file__).parent)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     llama().save_pretrained("model")
     Path("train.py").write_text(
         "from test_trainers import transformers, with_trainer\n"
         "with_trainer(transformers.AutoModelForCausalLM.from_pretrained('model'), 'run')"
     )
-    assert main(["tape", "train.py"]) == 0
-    out = capsys.readouterr().out
+    command = [sys.executable, "-m", "minigrad.course", "tape", "train.py"]
+    out = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "after its second update" in out and "To shrink the logits" in out
