@@ -103,7 +103,10 @@ def visit(node: Node, pending: Pending, queue: Queue) -> None:
             f"The backward of {node} returned {len(grads)} gradients for "
             f"{len(node.parents)} inputs. Return one for each, None where there is none."
         )
-    sends = [(parent, g) for parent, g in zip(node.parents, grads) if parent and g is not None]
+    sends = []
+    for place, parent in enumerate(node.parents):
+        if parent and grads[place] is not None:
+            sends.append((parent, grads[place]))
     del grads, grad  # so that each gradient is freed as soon as it has been sent
     if len(sends) > 1:
         mark_shared(sends)
@@ -118,9 +121,10 @@ def mark_shared(sends: list[tuple[Node, Array]]) -> None:
     """`add`, for one, hands the same bytes to both its inputs. Neither may overwrite them."""
     seen = set()
     for _, grad in sends:
-        if (allocation := allocation_of(grad)) in seen:
-            allocation.shared = True
-        seen.add(allocation)
+        owner = id(grad if grad.base is None else grad.base)
+        if owner in seen:
+            allocation_of(grad).shared = True
+        seen.add(owner)
 
 
 def send(node: Node, grad: Array, pending: Pending, queue: Queue) -> None:

@@ -92,11 +92,10 @@ class Op:
         op = copy.copy(self) if hasattr(self, "__slots__") else object.__new__(type(self))
         if self.__dict__:
             op.__dict__.update(self.__dict__)
-        needs, shapes = [], []
-        for place, array in enumerate(arrays):
-            needs.append(parents[place] is not None)
+        shapes = []
+        for array in arrays:
             shapes.append(getattr(array, "shape", ()))
-        op.needs, op.shapes = tuple(needs), tuple(shapes)
+        op.needs, op.shapes = tuple(map(bool, parents)), tuple(shapes)
         return op
 
     def _select(self, values: Sequence[Any]) -> list[Any]:

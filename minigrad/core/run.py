@@ -25,7 +25,7 @@ def run(
 
     `spare` is an input that nobody will read again. The first result is written over it.
     """
-    xp, ledger, name = device.xp, device.ledger, kernel.__self__.name
+    xp, ledger, op = device.xp, device.ledger, kernel.__self__
     if mode.watchers:
         ledger.admit(kernel, arrays, xp, phase, spare)
     if spare is not None:
@@ -44,8 +44,8 @@ def run(
         for array in (returned,) if returned is None or hasattr(returned, "dtype") else returned:
             if array is not None and allocation_of(array) is None:  # so it is no view of an input
                 kind = KIND_MADE_IN.get(phase) or ("activation" if arrays else "input")
-                array = ledger.add(array, device, kind, name, phase)
+                array = ledger.add(array, device, kind, op.name, phase)
             results.append(array)
     except MemoryError as error:  # NumPy's and CuPy's own
-        raise device.shortage(name, error) from None
+        raise device.shortage(op.name, error) from None
     return results

@@ -110,7 +110,7 @@ class Tanh(Pointwise):
     saves = ("result",)
 
     def slope(self, xp: Backend, y: Array) -> Array:
-        return 1 - y * y
+        return 1.0 - y * y
 
 
 def tanh(x: Tensor) -> Tensor:
