@@ -1,7 +1,7 @@
-"""The `minigrad` command. Each subcommand imports what it needs, so that extras stay optional."""
+"""The `minigrad` command. A subcommand is imported when it runs, so extras stay optional."""
 
 import argparse
-import importlib.util
+import importlib
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -20,14 +20,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command is None:
         parser.print_help()
         return 0
+    module = "grading.run" if options.command == "grade" else f"commands.{options.command}"
     try:
-        return options.run(options)
+        return importlib.import_module(f"minigrad.course.{module}").run(options) or 0
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        extra = "pytorch" if options.command in ("advise", "tape") else "course"
+        status, cause = 1, f"this needs {package}. {how_to_install(extra)}"
     except (OSError, ValueError, ImportError) as error:
-        print(f"minigrad {options.command}: {error}", file=sys.stderr)
-        return 1
+        status, cause = 1, str(error)
     except KeyboardInterrupt:
-        print(f"minigrad {options.command}: interrupted", file=sys.stderr)
-        return 130
+        status, cause = 130, "interrupted"
+    print(f"minigrad {options.command}: {cause}", file=sys.stderr)
+    return status
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,14 +41,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
-    def command(name: str, run: Callable[..., int], summary: str, more: str = "") -> Callable:
+    def command(name: str, summary: str, more: str = "") -> Callable:
         added = commands.add_parser(name, help=summary, description=f"{summary}. {more}")
-        added.set_defaults(run=run)
         return added.add_argument
 
     add = command(
         "lab",
-        _lab,
         "Lay out the lessons and blank exercises, and open JupyterLab",
         "No file that you have changed is overwritten. Options after -- go to JupyterLab.",
     )
@@ -54,7 +57,6 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(
         "grade",
-        _grade,
         "Mark exercise notebooks, and write a CSV and feedback",
         "The students' code runs in a sandbox, with none of your files and no network.",
     )
@@ -70,12 +72,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--timeout", **_option(_at_least(1), 30, "SECONDS", "for a notebook, and for each check"))
     add("--max-size", **_option(_at_least(1), 20, "MB", "refuse larger files, other than zips"))
 
-    add = command("demo", _demo, "Print the course's three results, and draw a memory tape")
+    add = command("demo", "Print the course's three results, and draw a memory tape")
     add("--output", **_option(Path, "memory_tape.png", "FILE", "for the figure"))
 
     add = command(
         "advise",
-        _advise,
         "Say how to train a Hugging Face language model on a card of a given size",
         "It reads only the model's config, and needs no GPU.",
     )
@@ -92,11 +93,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--optimizer", choices=["AdamW", "AdamW8bit", "SGD"], default="AdamW")
     add("--reserve", metavar="SIZE", help="to leave free (default: by the allocator's rules)")
 
-    add = command("tape", _tape, "Run a PyTorch script for two updates, and show its memory")
+    add = command("tape", "Run a PyTorch script for two updates, and show its memory")
     add("--output", type=Path, default="memory_tape.html", help="the page (default: %(default)s)")
     add("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and then its own arguments")
 
-    command("doctor", _doctor, "Report versions and the device, and why a GPU is unusable")
+    command("doctor", "Report versions and the device, and why a GPU is unusable")
     return parser
 
 
@@ -112,52 +113,3 @@ def _at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
-
-
-def _require(*modules: str, extra: str = "course") -> None:
-    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
-        raise ImportError(f"this needs {', '.join(missing)}. {how_to_install(extra)}")
-
-
-def _lab(options: argparse.Namespace) -> int:
-    if not options.no_open:
-        _require("jupyterlab")
-    from minigrad.course.commands import lab
-
-    return lab.run(options)
-
-
-def _grade(options: argparse.Namespace) -> int:
-    _require("IPython", "nbformat", "pathvalidate", "tqdm", "yaml")
-    from minigrad.course.grading.run import grade
-
-    grade(options)
-    return 0
-
-
-def _demo(options: argparse.Namespace) -> int:
-    from minigrad.course.commands import demo
-
-    demo.run(options.output)
-    return 0
-
-
-def _advise(options: argparse.Namespace) -> int:
-    _require("torch", "transformers", *["peft"] if options.lora else [], extra="pytorch")
-    from minigrad.course.commands import advise
-
-    return advise.run(options)
-
-
-def _tape(options: argparse.Namespace) -> int:
-    _require("torch", extra="pytorch")
-    from minigrad.course.commands import tape
-
-    return tape.run(options.script[0], options.script[1:], options.output)
-
-
-def _doctor(options: argparse.Namespace) -> int:
-    from minigrad.course.commands import doctor
-
-    print(doctor.report())
-    return 0

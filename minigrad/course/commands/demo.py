@@ -1,7 +1,7 @@
 """`minigrad demo`: the course's three results, measured on the CPU, and its picture."""
 
 import math
-from pathlib import Path
+from argparse import Namespace
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from minigrad.nn import functional as F
 DEPTHS = (16, 64, 256, 1024, 4096)
 
 
-def run(output: Path) -> None:
-    """Print the three results, and draw the memory tape figure in the file `output`."""
+def run(options: Namespace) -> None:
+    """Print the three results, and draw the memory tape figure."""
+    output = options.output
     if output.is_dir() or output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"Cannot draw in {output}. Name a file that ends in .png, .svg or .pdf.")
     if not output.parent.is_dir():

@@ -17,6 +17,11 @@ EXTRAS = {
 }
 
 
+def run(options: object) -> None:
+    """Print the report."""
+    print(report())
+
+
 def report() -> str:
     """Versions and devices, with the cause and the cure of whatever is missing."""
     rows = {

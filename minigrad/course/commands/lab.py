@@ -12,6 +12,7 @@ from pathlib import Path
 
 from minigrad.course.checking.exercise import notebook_folder
 from minigrad.course.commands.handout import handout
+from minigrad.errors import require
 from minigrad.memory.files import write_whole
 
 EXTENSIONS = Path(__file__).parents[1] / "labextensions"  # the slide show
@@ -27,6 +28,8 @@ def run(options: Namespace) -> int:
         raise ValueError(f"there is no lesson {options.lesson}. Choose from {sorted(lessons)}.")
     if folder.is_file() or folder.resolve() == notebook_folder().resolve():
         raise ValueError(f"{folder} is a file, or the course's own folder. Name another.")
+    if not options.no_open:
+        require("jupyterlab", "course")
     added, renewed, changed = lay_out(folder, options.with_outputs)
     print(f"Files in {folder}: {len(added)} added, {len(renewed)} renewed, and the rest kept.")
     for name in changed:

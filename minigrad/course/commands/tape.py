@@ -4,6 +4,7 @@ import os
 import runpy
 import sys
 import traceback
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from minigrad.pytorch.wording import CURES, parts_of_peak
 OUT_OF_MEMORY = "out of memory", "can't allocate memory", "not enough memory"  # PyTorch's words
 
 
-def run(script: str, arguments: list[str], output: Path) -> int:
+def run(options: Namespace) -> int:
     """Return the exit status: 0, or 1 if the script failed."""
+    script, updated = options.script[0], set[Any]()
     if not Path(script).is_file():
         raise ValueError(f"there is no file {script}. Give the path of a Python script.")
-    output, updated = output.resolve(), set()  # the script may change the folder
+    output = options.output.resolve()  # the script may change the folder
     if output.suffix.lower() not in (".html", ".json") or not output.parent.is_dir():
         raise ValueError(f"cannot write {output}. Name an .html or .json in a folder that exists.")
 
@@ -31,7 +33,7 @@ def run(script: str, arguments: list[str], output: Path) -> int:
             os._exit(0)  # an exception would let a `finally` block save over trained weights
         updated.add(optimizer)
 
-    sys.argv = [script, *arguments]
+    sys.argv = options.script
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
     ending, status = "The script ended before a second update, which may need more.", 0
     try:

@@ -22,7 +22,7 @@ from minigrad.course.grading.submissions import Submission, discover
 FAILED = "the grader failed"
 
 
-def grade(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     """Mark a folder, a zip or a notebook, and write `grades.csv` and `feedback/`."""
     sent, output = options.submissions, options.output
     table, feedback = output / "grades.csv", output / "feedback"
@@ -74,7 +74,7 @@ def _mark_all(submissions: list[Submission], options: Namespace) -> list[Row]:
 
 
 def _mark(submission: Submission, options: Namespace, stop: threading.Event) -> list[Row]:
-    run = partial(kernel.run, submission=submission, sandboxed=not options.no_sandbox, stop=stop)
+    start = partial(kernel.run, submission=submission, sandboxed=not options.no_sandbox, stop=stop)
     try:
         cells = read(submission.file)
         lessons = lessons_in(cells)
@@ -83,7 +83,7 @@ def _mark(submission: Submission, options: Namespace, stop: threading.Event) -> 
                 raise Aside(f"the exercises of {title(lessons[0]).lower()}, not {options.lesson}")
             lessons = [options.lesson]
         markings = {n: Marking(cells, n, options.seed, options.timeout) for n in lessons}
-        return [Row(submission, n, *each.run(run)) for n, each in markings.items()]
+        return [Row(submission, n, *each.run(start)) for n, each in markings.items()]
     except Unreadable as cause:
         return [Row(submission, notes=[str(cause)], aside=isinstance(cause, Aside))]
     except Exception as error:

@@ -88,14 +88,6 @@ def test_a_bad_number_is_refused(option, capsys):
     assert "is not a whole number" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("command", "module"), [("lab", "jupyterlab"), ("grade", "IPython")])
-def test_a_missing_extra_says_what_to_install(command, module, tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, module, None)
-    assert cli.main([command, str(tmp_path)]) == 1
-    said = capsys.readouterr().err
-    assert module in said and "pip install" in said and "[course]" in said
-
-
 @pytest.mark.parametrize(
     ("module", "says"),
     [
@@ -155,3 +147,21 @@ def test_demo_lab_and_grade_work_from_the_wheel(wheel, tmp_path):
     run(*MINIGRAD, "grade", "class", "--lesson", "2", f"--timeout={PATIENCE}", *SANDBOX)
     (row,) = table(tmp_path / "grades")
     assert (row["student"], row["score"], row["out of"]) == ("ana", "7", "7")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "package", "extra"),
+    [
+        ("lab", "jupyterlab", "course"),
+        ("grade .", "IPython", "course"),
+        ("tape train.py", "torch", "pytorch"),
+        ("advise model", "torch", "pytorch"),
+    ],
+)
+def test_a_missing_package_is_named_with_its_extra(tmp_path, arguments, package, extra):
+    code = f"import sys; sys.modules['{package}'] = None; import runpy; "
+    code += "runpy.run_module('minigrad.course', run_name='__main__')"
+    command = [sys.executable, "-c", code, *arguments.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr and not files(tmp_path)
+    assert f"this needs {package}. " in done.stderr and f"[{extra}]" in done.stderr

@@ -1,4 +1,5 @@
 import re
+from argparse import Namespace
 from importlib import metadata
 
 import numpy as np
@@ -16,7 +17,7 @@ def numbers(pattern, text):
 
 def test_the_demo_shows_the_three_results(tmp_path, capsys):
     pytest.importorskip("sklearn")
-    demo.run(tmp_path / "tape.png")
+    demo.run(Namespace(output=tmp_path / "tape.png"))
     text = capsys.readouterr().out
 
     assert text.isascii()  # whatever the console's encoding
@@ -35,7 +36,7 @@ def test_the_demo_shows_the_three_results(tmp_path, capsys):
 )
 def test_the_demo_refuses_a_bad_file_before_it_starts(name, words, tmp_path, capsys):
     with pytest.raises((ValueError, OSError), match=words):
-        demo.run(tmp_path / name)
+        demo.run(Namespace(output=tmp_path / name))
     assert not capsys.readouterr().out
 
 
