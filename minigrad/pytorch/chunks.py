@@ -21,7 +21,7 @@ RESHAPES = "view reshape flatten"
 ELEMENTWISE = "float to type_as contiguous clone tanh add sub mul div"
 TURN_OFF = "Pass `chunk_loss=False` to `save_memory`."
 
-MOST_ROWS, FEWEST_CHUNKS = 2048, 4  # of an MLP
+MLP_ROWS, FEWEST_CHUNKS, MOST_CHUNKS = 2048, 4, 16  # more would cost time, and save little
 BY_ROW = "mm addmm to_copy unsafe_view native_layer_norm glu"  # and views, and pointwise ops
 BATCH, TOKENS = 3, 37  # of a trial input: sizes that no width is likely to have
 
@@ -242,7 +242,8 @@ class ChunkedMLP(Treated):
 
         tokens = x.flatten(0, -2)
         masks = _draw_masks(run_with, tokens) if dropouts else []
-        rows = min(MOST_ROWS, math.ceil(len(tokens) / FEWEST_CHUNKS))
+        count = min(max(math.ceil(len(tokens) / MLP_ROWS), FEWEST_CHUNKS), MOST_CHUNKS)
+        rows = math.ceil(len(tokens) / count)
         chunks = zip(*(whole.split(rows) for whole in (tokens, *masks)))
         pieces = [checkpoint(piece, *chunk, use_reentrant=False) for chunk in chunks]
         return torch.cat(pieces).unflatten(0, x.shape[:-1])
