@@ -42,7 +42,7 @@ test-full: test test-slow .venv/has-dev ## Also full-size planning, batch search
 
 test-oldest: ## The engine, with the oldest NumPy and matplotlib that pyproject.toml allows
 	$(PYTHON) -m venv .venv/oldest
-	.venv/oldest/bin/pip install --quiet numpy==2.0.0 matplotlib==3.9.0 hypothesis ml_dtypes pytest safetensors
+	.venv/oldest/bin/pip install --quiet --editable . numpy==2.0.0 matplotlib==3.9.0 hypothesis ml_dtypes pytest safetensors
 	.venv/oldest/bin/python -m pytest -q tests/core tests/ops tests/nn tests/optim tests/promises
 
 book: .venv/has-book ## Build the site into book/_build/html, with warnings as errors
